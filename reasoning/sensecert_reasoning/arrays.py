@@ -1,0 +1,25 @@
+"""Array types, and the stand-in for the log of zero."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Bools = NDArray[np.bool_]
+Ints = NDArray[np.intp]
+
+EPSILON = float(np.finfo(np.float64).eps)
+
+# Stands for infinity inside the engine: it absorbs every real weight, yet 0 * HUGE and HUGE - HUGE are not NaN.
+HUGE = 1e200
+# Real weights stay below this, so no sum of them comes near HUGE.
+MAX_WEIGHT = 1e100
+
+
+def is_possible(log_sum: Floats) -> Bools:
+    """Whether a log sum is that of at least one world."""
+    return log_sum > -HUGE / 2
+
+
+def restore_infinities(values: Floats, beyond: Floats | float = HUGE / 2) -> Floats:
+    """Values larger in size than `beyond` become infinite."""
+    return np.where(np.abs(values) > beyond, np.copysign(np.inf, values), values)

@@ -1,0 +1,82 @@
+"""Intervals of sensor weights going in, and bounds coming out."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import expit, logit
+
+from sensecert_reasoning.arrays import EPSILON, HUGE, MAX_WEIGHT, Bools, Floats, Ints
+
+
+@dataclass(frozen=True, eq=False, init=False)
+class Box:
+    """An interval of weights (log-odds) for each sensed atom: `low` and `high` are [..., n].
+
+    An infinite end is a limit. A point interval at an infinity is evidence.
+    """
+
+    low: Floats
+    high: Floats
+
+    def __init__(self, low: ArrayLike, high: ArrayLike) -> None:
+        low, high = np.array(low, dtype=np.float64), np.array(high, dtype=np.float64)
+        if low.shape != high.shape or low.ndim == 0:
+            raise ValueError(f"low and high need one shape [..., n], found {low.shape} and {high.shape}")
+        if not (ordered := low <= high).all():
+            at = tuple(np.argwhere(~ordered)[0].tolist())
+            raise ValueError(f"the interval at {list(at)} is [{low[at]}, {high[at]}], expected low <= high")
+        for name, end in (("low", low), ("high", high)):
+            if np.abs(end).max(where=np.isfinite(end), initial=0) > MAX_WEIGHT:
+                raise ValueError(f"{name} holds a finite weight past ±{MAX_WEIGHT:g}; use an infinity")
+            end.flags.writeable = False
+            object.__setattr__(self, name, end)
+
+    @classmethod
+    def from_probabilities(cls, low: ArrayLike, high: ArrayLike) -> Self:
+        """The box of the paper's weights, logit(p), for intervals of probability."""
+        given = cls(low, high)
+        if (given.low < 0).any() or (given.high > 1).any():
+            raise ValueError(f"probabilities lie in [0, 1], found {given.low.min()} to {given.high.max()}")
+        return cls(logit(given.low), logit(given.high))
+
+    def rows(self, n: int) -> tuple[Floats, Floats]:
+        """`low` and `high` as [rows, n], with HUGE for infinity."""
+        if self.low.shape[-1] != n:
+            raise ValueError(f"found {self.low.shape[-1]} weights a row, expected {n}: one a sensed atom")
+        shape = (-1, n) if n else (int(np.prod(self.low.shape[:-1])), 0)
+        return self.low.reshape(shape).clip(-HUGE, HUGE), self.high.reshape(shape).clip(-HUGE, HUGE)
+
+
+@dataclass(frozen=True, eq=False)
+class Bounds:
+    """Bounds [...] on a marginal over a box, rounded outward. Where `exact`, they are its inf and sup."""
+
+    lower: Floats
+    upper: Floats
+    exact: Bools
+
+    @classmethod
+    def from_log_odds(cls, lower: Floats, upper: Floats, exact: Bools) -> Self:
+        # expit is good to a few units in the last place, but flushes to 0 below e^-709.
+        smallest = np.where(upper == -np.inf, 0.0, 1e-300)
+        return cls(
+            np.where(lower == np.inf, 1.0, expit(lower) * (1 - 4 * EPSILON)),
+            np.minimum(np.maximum(expit(upper) * (1 + 4 * EPSILON), smallest), 1.0),
+            exact,
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Margin:
+    """`value` [...] is at most log P(label) - log P(rival), for every rival and everywhere in the box.
+
+    `rival` [...] and `corner` [..., n] (True for the high end) are the worst case found. Where `exact`,
+    they attain `value`, up to rounding.
+    """
+
+    value: Floats
+    rival: Ints
+    corner: Bools
+    exact: Bools

@@ -1,0 +1,126 @@
+"""The choice among classes, and the margin that certifies it."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from sensecert_reasoning.arrays import Bools, Floats, Ints, restore_infinities
+from sensecert_reasoning.box import Bounds, Box, Margin
+from sensecert_reasoning.model import Model, cache_size, evidence
+from sensecert_reasoning.oracle import Event
+from sensecert_reasoning.search import UNDERFLOW, Ratio, relaxed_literals
+from sensecert_reasoning.single_world import SingleWorld
+
+
+class Decision:
+    """Decides among some atoms of a network. A label is an index into `classes`."""
+
+    def __init__(self, model: Model, atoms: Sequence[int], budget: int) -> None:
+        self.classes = tuple(model.atoms[atom] for atom in atoms)
+        self._model, self._atoms, self._budget = model, list(atoms), budget
+        cells = len(atoms) * model.sensed
+        self._ratio = lru_cache(cache_size(model.sensed))(self._find_ratio)
+        self._single_world = lru_cache(cache_size(cells))(self._find_single_world)
+        self._sides = lru_cache(len(atoms))(self._find_sides)
+        # Where each class is one world, the index of that world.
+        self._world_of: Ints | None = None
+        worlds = model.oracle.worlds
+        if worlds is not None and (worlds.values[:, self._atoms].sum(axis=0) == 1).all():
+            self._world_of = worlds.values[:, self._atoms].argmax(axis=0)
+
+    def marginals(self, weights: ArrayLike) -> Floats:
+        """The probability [..., classes] of each class at weights [..., n]."""
+        return self._model.marginals(self._atoms, Box(weights, weights))
+
+    def bounds(self, label: int, box: Box) -> Bounds:
+        """Bounds on the probability of one class."""
+        return self._model.bounds(self._atoms[self._checked(label)], box, self._budget)
+
+    def sides(self, label: int) -> tuple[Bools, Bools]:
+        """The low ends [n] and the high ends [n] on which the label's least margin can depend."""
+        needs_low, needs_high = self._sides(self._checked(label))
+        return needs_low.copy(), needs_high.copy()
+
+    def margin(self, label: int, box: Box, *, sign_only: bool = False) -> Margin:
+        """A proven lower bound on the label's lead, in log probability, over every rival in the whole box.
+
+        With `sign_only`, the search stops once the sign is settled. The value is still a lower bound.
+        """
+        low, high = box.rows(self._model.sensed)
+        world = self._single_world(self._checked(label))
+        if world is not None and not evidence(low, high).any():
+            leads = world.least_leads(low, high)
+            rival = leads.argmin(axis=1)
+            corner = np.empty(low.shape, dtype=np.bool_)
+            corner[:] = ~world.truth
+            value = restore_infinities(leads.min(axis=1))
+            found = Margin(value, rival + (rival >= label), corner, np.ones(len(low), dtype=np.bool_))
+        else:
+            found = self._search(label, low, high, sign_only)
+        shape = box.low.shape[:-1]
+        return Margin(
+            found.value.reshape(shape),
+            found.rival.reshape(shape),
+            found.corner.reshape(box.low.shape),
+            found.exact.reshape(shape),
+        )
+
+    def _search(self, label: int, low: Floats, high: Floats, sign_only: bool) -> Margin:
+        """Takes the rivals in order of threat, and skips those that cannot be the worst."""
+        low, high, horizon = self._model.truncate(low, high)
+        floors = self._floors(label, low, high)
+        value, found, settled = np.full((3, len(low)), np.inf)
+        rival = np.full(len(low), int(label == 0))
+        corner = np.zeros(low.shape, dtype=np.bool_)
+        searched = 0
+        for other in np.argsort(floors.min(axis=0, initial=np.inf), kind="stable").tolist():
+            rows = np.flatnonzero(floors[:, other] < found)
+            if not len(rows):
+                continue
+            # The k-th rival gets 1/k of half the budget, so the total grows only as log(classes).
+            searched += 1
+            budget = self._budget // (2 * searched)
+            least = self._ratio(label, other).minimum(low[rows], high[rows], budget, found[rows], sign_only)
+            bound = np.maximum(least.bound, floors[rows, other])
+            value[rows] = np.minimum(value[rows], bound)
+            settled[rows] = np.minimum(settled[rows], np.where(least.exact, np.inf, bound))
+            worse = least.found < found[rows]
+            rows = rows[worse]
+            found[rows], rival[rows], corner[rows] = least.found[worse], other, least.corner[worse]
+        return Margin(restore_infinities(value, horizon), rival, corner, settled >= found)
+
+    def _floors(self, label: int, low: Floats, high: Floats) -> Floats:
+        """Lower bounds [rows, classes] on the lead over every rival at once; inf for the label itself."""
+        oracle = self._model.oracle
+        least, most = relaxed_literals(low, high, low + high > 0)
+        own = oracle.log_sum(least, Event(self._atoms[label], True))
+        total, shares = oracle.marginals(most)
+        rivals = total[:, None] + np.log(shares[:, self._atoms, 1] + UNDERFLOW)
+        error = oracle.rounding_error(own)[:, None] + oracle.share_error(rivals + total[:, None])
+        floors = restore_infinities(own[:, None] - rivals - error)
+        floors[:, label] = np.inf
+        return floors
+
+    def _checked(self, label: int) -> int:
+        if not 0 <= label < len(self._atoms):
+            raise ValueError(f"found the label {label}, expected 0 to {len(self._atoms) - 1}")
+        return int(label)
+
+    def _find_ratio(self, label: int, rival: int) -> Ratio:
+        return self._model.ratio(Event(self._atoms[label], True), Event(self._atoms[rival], True))
+
+    def _find_single_world(self, label: int) -> SingleWorld | None:
+        worlds = self._model.oracle.worlds
+        if worlds is None or self._world_of is None:
+            return None
+        return SingleWorld(
+            worlds, self._world_of[label], np.delete(self._world_of, label), self._model.sensed
+        )
+
+    def _find_sides(self, label: int) -> tuple[Bools, Bools]:
+        if (world := self._single_world(label)) is not None:
+            return world.truth & world.contested, ~world.truth & world.contested
+        each = [self._ratio(label, rival).directions for rival in range(len(self._atoms)) if rival != label]
+        return ~np.all([d.falling for d in each], axis=0), ~np.all([d.rising for d in each], axis=0)

@@ -1,0 +1,91 @@
+"""The Markov logic network that joins sensors by rules."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+
+from numpy.typing import ArrayLike
+
+from sensecert_reasoning.arrays import Floats
+from sensecert_reasoning.box import Bounds, Box
+from sensecert_reasoning.decision import Decision
+from sensecert_reasoning.errors import Place, RulesError, suggestion
+from sensecert_reasoning.model import Model
+from sensecert_reasoning.parser import parse_formula
+from sensecert_reasoning.rules import Atom, Rule, Rules, equivalent, mentions
+from sensecert_reasoning.search import DEFAULT_BUDGET
+
+# A compound query holds a compiled model of its own, so few are kept.
+_CACHED_QUERIES = 16
+
+
+class MarkovNetwork:
+    """Rules compiled once for exact inference. Immutable, and safe to share between threads.
+
+    `sensed` names the last axis of all weights and boxes. With `interior` given, the rules may name no
+    other atom; without it, every atom that is not sensed is interior. `budget` limits the search for one
+    bound on one box; past it, bounds are still sound but not exact.
+    """
+
+    def __init__(
+        self,
+        rules: Rules,
+        sensed: Sequence[str],
+        interior: Sequence[str] | None = None,
+        *,
+        budget: int = DEFAULT_BUDGET,
+    ) -> None:
+        self.rules, self.sensed, self._budget = rules, tuple(sensed), budget
+        unsensed = set(rules.atoms).difference(sensed)
+        self.interior = tuple(filter(unsensed.__contains__, rules.atoms) if interior is None else interior)
+        self.atoms = self.sensed + self.interior
+        _require_distinct(self.atoms, "sensed and interior atoms")
+        self._index = {name: index for index, name in enumerate(self.atoms)}
+        for rule in rules:
+            self._require_known(mentions(rule.formula), rule.place)
+        self._model = Model(rules, self.atoms, len(self.sensed))
+        self._query = lru_cache(_CACHED_QUERIES)(self._compile_query)
+
+    def marginal(self, query: str, weights: ArrayLike) -> Floats:
+        """The probability [...] of a formula at weights [..., n]. An infinite weight is evidence."""
+        model, atom = self._query(query)
+        return model.marginals([atom], Box(weights, weights))[..., 0]
+
+    def bounds(self, query: str, box: Box) -> Bounds:
+        """Bounds on the probability of a formula, over the points of the box where it is defined."""
+        model, atom = self._query(query)
+        return model.bounds(atom, box, self._budget)
+
+    def decision(self, classes: Sequence[str]) -> Decision:
+        """The choice among two or more atoms, which may be interior and need not be exclusive."""
+        if len(classes) < 2:
+            raise RulesError(f"found the classes {list(classes)}, expected at least two")
+        _require_distinct(classes, "classes")
+        self._require_known(map(Atom, classes), "classes")
+        return Decision(self._model, [self._index[name] for name in classes], self._budget)
+
+    def _compile_query(self, query: str) -> tuple[Model, int]:
+        """A model with an atom that is true just when the query is."""
+        if query in self._index:
+            return self._model, self._index[query]
+        place = Place("<query>")
+        formula = parse_formula(query, place.source)
+        self._require_known(mentions(formula), place)
+        if isinstance(formula, Atom):
+            return self._model, self._index[formula.name]
+        # The query's own text is a name that no atom has.
+        definition = Rule(equivalent(formula, Atom(query)), None, place, query)
+        rules = Rules((*self.rules, definition), self.rules.source)
+        return Model(rules, (*self.atoms, query), len(self.sensed)), len(self.atoms)
+
+    def _require_known(self, atoms: Iterable[Atom], place: Place | str) -> None:
+        for atom in atoms:
+            if atom.name not in self._index:
+                advice = suggestion(atom.name, self.atoms, "expected a sensed or an interior atom")
+                raise RulesError(f"{atom.place or place}: found the unknown atom {atom.name!r}; {advice}")
+
+
+def _require_distinct(names: Sequence[str], what: str) -> None:
+    for name, count in Counter(names).items():
+        if count > 1:
+            raise RulesError(f"found {name!r} {count} times among the {what}, expected it once")

@@ -1,0 +1,113 @@
+"""Ground formulas over named atoms, and the rules made of them."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from sensecert_reasoning.errors import Place, RulesError
+
+# Far past certainty (e^1e6), yet small enough that sums of weights keep nine decimals.
+MAX_RULE_WEIGHT = 1e6
+
+
+@dataclass(frozen=True, slots=True)
+class Atom:
+    """A Boolean variable. Its name is any string."""
+
+    name: str
+    place: Place | None = field(default=None, compare=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Not:
+    operand: "Formula"
+
+
+@dataclass(frozen=True, slots=True)
+class Count:
+    """True when between `least` and `most` operands are. With `Not`, it spells every connective."""
+
+    operands: tuple["Formula", ...]
+    least: int
+    most: int
+
+
+Formula = Atom | Not | Count
+
+
+def all_of(*operands: Formula) -> Formula:
+    return Count(operands, len(operands), len(operands))
+
+
+def any_of(*operands: Formula) -> Formula:
+    return Count(operands, 1, len(operands))
+
+
+def implies(premise: Formula, conclusion: Formula) -> Formula:
+    return any_of(Not(premise), conclusion)
+
+
+def equivalent(left: Formula, right: Formula) -> Formula:
+    return Not(Count((left, right), 1, 1))
+
+
+def mentions(formula: Formula) -> Iterator[Atom]:
+    """Every occurrence of an atom, from left to right."""
+    match formula:
+        case Atom():
+            yield formula
+        case Not(operand):
+            yield from mentions(operand)
+        case Count(operands):
+            for operand in operands:
+                yield from mentions(operand)
+
+
+@dataclass(frozen=True, slots=True)
+class Rule:
+    """A ground rule, hard when `weight` is None. `place` and `text` are those of its source rule."""
+
+    formula: Formula
+    weight: float | None
+    place: Place
+    text: str
+    atoms: tuple[str, ...] = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        if self.weight is not None and not abs(self.weight) <= MAX_RULE_WEIGHT:
+            raise RulesError(
+                f"{self.place}: found the weight {self.weight:g}, expected one within "
+                f"±{MAX_RULE_WEIGHT:g}; a rule that always holds ends with a period and has no weight"
+            )
+        object.__setattr__(self, "atoms", tuple(dict.fromkeys(a.name for a in mentions(self.formula))))
+
+    def penalty(self, holds: bool) -> float:
+        """The log of the rule's factor, shifted to be at most 0. A shift changes no probability."""
+        if self.weight is None:
+            return 0.0 if holds else float("-inf")
+        return min(0.0, self.weight if holds else -self.weight)
+
+
+@dataclass(frozen=True, slots=True)
+class Rules:
+    """Ground rules in source order."""
+
+    rules: tuple[Rule, ...]
+    source: str = "<rules>"
+
+    def __iter__(self) -> Iterator[Rule]:
+        return iter(self.rules)
+
+    def __len__(self) -> int:
+        return len(self.rules)
+
+    @property
+    def atoms(self) -> tuple[str, ...]:
+        """The names that the rules mention, in order of first mention."""
+        return tuple(dict.fromkeys(name for rule in self.rules for name in rule.atoms))
+
+
+def exactly_one(names: Sequence[str]) -> Rules:
+    """The single hard rule that exactly one of the named atoms is true."""
+    place = Place("<classes>")
+    formula = Count(tuple(map(Atom, names)), 1, 1)
+    return Rules((Rule(formula, None, place, f"exactly_one({', '.join(names)})."),), place.source)

@@ -1,0 +1,40 @@
+"""How far the reasoner believes each sensor."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import log_ndtr
+
+Floats = NDArray[np.float64]
+
+
+@dataclass(frozen=True, eq=False)
+class Trust:
+    """A sensor that reports probability g gets the weight `scale * logit(floor + (ceiling - floor) * g)`.
+
+    The map never decreases, so an interval passes through it end by end. Each field has shape [atoms].
+    """
+
+    scale: Floats
+    floor: Floats
+    ceiling: Floats
+
+    def __post_init__(self) -> None:
+        ordered = (self.floor >= 0) & (self.floor <= self.ceiling) & (self.ceiling <= 1)
+        if not (ordered & (self.scale >= 0) & np.isfinite(self.scale)).all():
+            raise ValueError("trust needs a finite scale >= 0 and 0 <= floor <= ceiling <= 1")
+
+    def weights(self, probits: Floats) -> Floats:
+        """The weights for g = Phi(probits), in log space, since Phi rounds to 1 near 8.3."""
+        floor, span, headroom = self._logs
+        logit = np.logaddexp(floor, span + log_ndtr(probits)) - np.logaddexp(
+            headroom, span + log_ndtr(-probits)
+        )
+        return np.where(self.scale > 0, logit, 0.0) * self.scale
+
+    @cached_property
+    def _logs(self) -> Floats:
+        with np.errstate(divide="ignore"):
+            return np.log(np.stack([self.floor, self.ceiling - self.floor, 1 - self.ceiling]))
