@@ -4,10 +4,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.special import log_ndtr
 
-Floats = NDArray[np.float64]
+from sensecert_reasoning.arrays import Floats
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,9 +31,9 @@ class Trust:
         logit = np.logaddexp(floor, span + log_ndtr(probits)) - np.logaddexp(
             headroom, span + log_ndtr(-probits)
         )
-        return np.where(self.scale > 0, logit, 0.0) * self.scale
+        return np.asarray(np.where(self.scale > 0, logit, 0.0) * self.scale)
 
     @cached_property
     def _logs(self) -> Floats:
         with np.errstate(divide="ignore"):
-            return np.log(np.stack([self.floor, self.ceiling - self.floor, 1 - self.ceiling]))
+            return np.asarray(np.log([self.floor, self.ceiling - self.floor, 1 - self.ceiling]))
