@@ -1,0 +1,114 @@
+"""The schema of pipeline.toml."""
+
+import math
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+
+from sensecert.errors import PipelineError, suggest
+
+MAX_INPUT_VALUES = 1 << 24
+
+Name = Annotated[str, Field(min_length=1)]
+PerAtom = float | list[float]
+
+
+class Table(BaseModel):
+    model_config = ConfigDict(frozen=True, strict=True, allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, table: Any) -> Any:
+        for key in table if isinstance(table, dict) else ():
+            if key not in cls.model_fields:
+                raise ValueError(f"unknown key {key!r}; {suggest(key, cls.model_fields)}")
+        return table
+
+
+class InputTable(Table):
+    shape: Annotated[list[Annotated[int, Field(gt=0)]], Field(min_length=1)]
+    range: Annotated[list[float], Field(min_length=2, max_length=2)] | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if math.prod(self.shape) > MAX_INPUT_VALUES:
+            raise ValueError(f"shape {self.shape} holds more than the limit of {MAX_INPUT_VALUES:,} values")
+        if self.range and self.range[0] >= self.range[1]:
+            raise ValueError(f"range is {self.range}; its first number must be the smaller")
+        return self
+
+
+class SensorTable(Table):
+    model: Name
+    output: Name | None = None
+    kind: Literal["categorical", "binary"]
+    atoms: Annotated[list[Name], Field(min_length=1)]
+    scale: PerAtom = 1.0
+    floor: PerAtom = 0.0
+    ceiling: PerAtom = 1.0
+
+    def per_atom(self, key: str) -> list[float]:
+        value: PerAtom = getattr(self, key)
+        return value if isinstance(value, list) else [value] * len(self.atoms)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.kind == "categorical" and len(self.atoms) < 2:
+            raise ValueError('a categorical sensor needs two atoms or more; for one, use kind = "binary"')
+        trust = {key: self.per_atom(key) for key in ("scale", "floor", "ceiling")}
+        for key, values in trust.items():
+            if len(values) != len(self.atoms):
+                raise ValueError(f"{key} has {len(values)} numbers for {len(self.atoms)} atoms")
+        for atom, scale, floor, ceiling in zip(self.atoms, *trust.values(), strict=True):
+            if scale < 0 or not 0 <= floor <= ceiling <= 1:
+                raise ValueError(
+                    f"{atom!r} has scale {scale}, floor {floor} and ceiling {ceiling}; "
+                    "they must satisfy scale >= 0 and 0 <= floor <= ceiling <= 1"
+                )
+        return self
+
+
+class Manifest(Table):
+    format: Literal[1]
+    name: Name
+    sigma: Annotated[float, Field(gt=0)]
+    rules: Name | None = None
+    classes: Annotated[list[Name], Field(min_length=2)]
+    interior: list[Name] = []
+    input: InputTable
+    sensors: Annotated[list[SensorTable], Field(min_length=1)]
+
+    @model_validator(mode="after")
+    def _check_atoms(self) -> Self:
+        places = {f"sensors[{i}].atoms": sensor.atoms for i, sensor in enumerate(self.sensors)}
+        declared: dict[str, str] = {}
+        for place, atoms in (places | {"interior": self.interior}).items():
+            for atom in atoms:
+                if atom in declared:
+                    raise ValueError(f"{place}: {atom!r} is already in {declared[atom]}")
+                declared[atom] = place
+        for name in self.classes:
+            if name not in declared:
+                raise ValueError(
+                    f"classes: {name!r} is neither sensed nor interior; {suggest(name, declared)}"
+                )
+        if len(set(self.classes)) < len(self.classes):
+            raise ValueError(f"classes: {max(self.classes, key=self.classes.count)!r} is listed twice")
+        return self
+
+
+def check_manifest(document: dict[str, Any], source: str) -> Manifest:
+    """The parsed TOML `document` as a manifest, or an error that names the first key at fault."""
+    try:
+        return Manifest.model_validate(document)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        place = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in fault["loc"])
+        match fault["type"]:
+            case "value_error":
+                problem = str(fault["ctx"]["error"])
+            case "missing":
+                problem = "this key is required"
+            case _:
+                problem = f"found {fault['input']!r}; {fault['msg'].replace('Input', 'it', 1)}"
+        raise PipelineError(": ".join(filter(None, (source, place.lstrip("."), problem)))) from None

@@ -1,0 +1,85 @@
+"""What callers get back, the same from the library and from the client."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+CERTIFICATE_FORMAT = 1
+
+
+class Reason(StrEnum):
+    TOO_CLOSE = "too_close"
+    TOO_FEW_SAMPLES = "too_few_samples"
+    DEADLINE = "deadline"
+
+
+@dataclass(frozen=True)
+class Abstention:
+    reason: Reason
+    message: str
+    ceiling: float  # the radius that unanimous votes would give on this budget
+    samples_needed: int | None  # a forecast from the votes seen; None if no allowed budget looks enough
+
+
+@dataclass(frozen=True)
+class Marginal:
+    """Bounds on the probability that the reasoner gives a class."""
+
+    lower: float
+    upper: float
+    exact: bool  # False if the reasoner's search ran out and gave looser, still valid, bounds
+
+
+@dataclass(frozen=True)
+class Reading:
+    """One atom's votes, its interval at the input, and the error probability spent on each end."""
+
+    atom: str
+    votes: float
+    low: float
+    high: float
+    alpha_low: float
+    alpha_high: float
+
+
+@dataclass(frozen=True)
+class Timings:
+    """Seconds spent in each stage."""
+
+    decoding: float
+    sampling: float
+    reasoning: float
+
+
+@dataclass(frozen=True)
+class Certificate:
+    """Unless an event of probability `alpha` occurred, `label` holds for every input within `radius`."""
+
+    label: str | None  # None when it abstains
+    radius: float  # L2, in the units of the decoded input, rounded down
+    certified: bool | None  # whether the requested radius was proved; None if none was requested
+    abstention: Abstention | None
+    leader: str  # the most likely class, proved or not
+    marginal: Marginal  # the leader's, at the input itself
+    marginal_at_radius: Marginal  # the leader's, for every input within the radius
+    samples: int  # every draw that was counted
+    draws: int  # those behind `readings`; the others only chose how to split alpha
+    readings: tuple[Reading, ...]
+    sigma: float
+    alpha: float
+    method: str
+    pipeline: str
+    digest: str
+    seconds: float
+    timings: Timings
+    format: int = CERTIFICATE_FORMAT
+
+
+@dataclass(frozen=True)
+class PipelineInfo:
+    name: str
+    digest: str
+    sigma: float
+    shape: tuple[int, ...]
+    range: tuple[float, float] | None
+    classes: tuple[str, ...]
+    atoms: tuple[str, ...]
