@@ -1,0 +1,22 @@
+"""Labels with a certified L2 radius, from smoothed ONNX sensors joined by logic rules."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from sensecert.errors import SensecertError
+
+if TYPE_CHECKING:
+    from sensecert.certifier import Certifier
+    from sensecert.client import AsyncClient, Client
+    from sensecert.results import Certificate
+
+__all__ = ["AsyncClient", "Certificate", "Certifier", "Client", "SensecertError"]
+
+# Imported on first use: a client needs no onnxruntime, and `sensecert --help` needs neither.
+_HOMES = {"AsyncClient": "client", "Certificate": "results", "Certifier": "certifier", "Client": "client"}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'sensecert' has no attribute {name!r}")
+    return getattr(import_module(f"sensecert.{_HOMES[name]}"), name)

@@ -1,0 +1,110 @@
+"""The one certification routine. The library, the CLI and the service differ only in the sampler."""
+
+import time
+from dataclasses import dataclass
+
+from sensecert.budget import Budget, Stop
+from sensecert.errors import StoppedError
+from sensecert.forecast import explain_abstention, within_reach
+from sensecert.inputs import Tensor
+from sensecert.looks import plan_looks
+from sensecert.pipeline import Pipeline
+from sensecert.proof import METHOD, Proof, levels_for
+from sensecert.results import Certificate, Timings
+from sensecert.votes import Sampler, Votes
+
+
+def certify(
+    pipeline: Pipeline, sampler: Sampler, given: Tensor | bytes, budget: Budget, stop: Stop
+) -> Certificate:
+    """With probability 1 - alpha, the label holds for every input within the radius."""
+    started = time.perf_counter()
+    draws = _Draws(pipeline, sampler, pipeline.input.decode(given), stop)
+    decoding = time.perf_counter() - started
+
+    proof = _gather_proof(draws, budget)
+    certified = None if budget.radius is None else proof.holds(budget.radius)
+    radius = proof.radius(proved=(certified and budget.radius) or 0.0)
+    abstention = explain_abstention(proof, out_of_time=draws.out_of_time) if radius is None else None
+    marginal, marginal_at_radius = proof.marginals([0.0, radius or 0.0])
+    readings = proof.readings()
+
+    seconds = time.perf_counter() - started
+    return Certificate(
+        label=None if abstention else pipeline.classes[proof.leader],
+        radius=radius or 0.0,
+        certified=certified,
+        abstention=abstention,
+        leader=pipeline.classes[proof.leader],
+        marginal=marginal,
+        marginal_at_radius=marginal_at_radius,
+        samples=draws.count,
+        draws=proof.votes.draws,
+        readings=readings,
+        sigma=pipeline.sigma,
+        alpha=budget.alpha,
+        method=METHOD,
+        pipeline=pipeline.name,
+        digest=pipeline.digest,
+        seconds=seconds,
+        timings=Timings(decoding, draws.seconds, seconds - decoding - draws.seconds),
+    )
+
+
+def _gather_proof(draws: "_Draws", budget: Budget) -> Proof:
+    """Draw until the budget or the time is spent, or the requested radius is settled.
+
+    Alpha is split among the looks, and at each among the ends of all intervals, before the draws that they
+    bound. So the guarantee survives any choice of label, and of the look to stop at.
+    """
+    pipeline = draws.pipeline
+    plan = plan_looks(budget, has_deadline=draws.stop.remaining is not None)
+    levels = levels_for(pipeline, draws.take(plan.pilot), budget.alpha)
+
+    votes, share = draws.take(0), plan.looks[0].share
+    for look, later in zip(plan.looks, (*plan.looks[1:], None), strict=True):
+        if later and budget.radius is None and votes.draws and draws.has_time_for(later.draws - votes.draws):
+            continue
+        votes += draws.take(look.draws - votes.draws)
+        if draws.out_of_time:
+            break
+        share = look.share
+        if later and budget.radius is not None:
+            proof, last = Proof(pipeline, votes, levels * share), plan.looks[-1]
+            if proof.holds(budget.radius):
+                return proof
+            if not within_reach(proof, budget.radius, last.draws, levels * last.share):
+                return proof
+    return Proof(pipeline, votes, levels * share)
+
+
+@dataclass
+class _Draws:
+    """One request's draws, with their count and their time."""
+
+    pipeline: Pipeline
+    sampler: Sampler
+    x: Tensor
+    stop: Stop
+    count: int = 0
+    seconds: float = 0.0
+    out_of_time: bool = False
+
+    def take(self, count: int) -> Votes:
+        """Votes on `count` fresh draws, or on none if time runs out: how far it got could depend on them."""
+        votes = Votes.none(len(self.pipeline.atoms))
+        started = time.perf_counter()
+        try:
+            if count and not self.out_of_time:
+                votes = self.sampler.count_votes(self.x, count, self.stop)
+        except StoppedError:
+            if self.stop.cancelled:
+                raise
+            self.out_of_time = True
+        self.count += votes.draws
+        self.seconds += time.perf_counter() - started
+        return votes
+
+    def has_time_for(self, count: int) -> bool:
+        """Whether `count` more draws would fit before the deadline even at a quarter of the pace so far."""
+        return 4 * count * self.seconds / self.count < (self.stop.remaining or 0.0)

@@ -1,0 +1,84 @@
+"""From votes to intervals that hold together, by the union bound over their ends."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import betainc, betaincinv
+
+from sensecert.votes import Votes
+from sensecert_reasoning.arrays import Floats
+
+# The share of alpha for ends that the expected proof does not use. It keeps every interval valid, so that
+# the label may still be chosen on the draws that bound it.
+SPARE = 0.01
+# In a categorical sensor, a lower end for the leader already bounds every rival from above. The rivals'
+# own upper ends are tighter only when their votes scatter, so together they count as this much of one end.
+RIVALS = 0.1
+# Ends move outward by this much, relative, to cover rounding.
+SLACK = 1e-12
+
+
+@dataclass(frozen=True)
+class Levels:
+    """For each atom, the probability allowed for each end of its interval to be wrong."""
+
+    low: Floats
+    high: Floats
+
+    def __mul__(self, share: float) -> "Levels":
+        return Levels(self.low * share, self.high * share)
+
+
+@dataclass(frozen=True)
+class Intervals:
+    """Bounds on each atom's probability of a vote, at the input itself."""
+
+    low: Floats
+    high: Floats
+
+
+def split_alpha(alpha: float, needed: NDArray[np.bool_], pilot: Votes, groups: Sequence[slice]) -> Levels:
+    """Split `alpha` among all ends, favouring the `needed` ones: [2, atoms], low ends first.
+
+    `needed` and `pilot` must not depend on the draws that these levels will bound.
+    """
+    shares = np.array(needed, dtype=np.float64)
+    low, high = shares
+    for group in groups:
+        leader = group.start + int(pilot.counts[group].argmax())
+        if low[leader] and pilot.draws:
+            own = high[leader]
+            high[group] *= RIVALS / (group.stop - group.start - 1)
+            high[leader] = own
+    shares += SPARE * max(shares.sum(), 1) / shares.size
+    shares *= alpha * (1 - SLACK) / shares.sum()
+    return Levels(low, high)
+
+
+def clopper_pearson(votes: Votes, levels: Levels) -> Intervals:
+    low = _lower_end(votes.counts, votes.draws, levels.low)
+    high = 1 - _lower_end(votes.draws - votes.counts, votes.draws, levels.high)
+    return Intervals(low, np.minimum(np.nextafter(high, 2), 1))
+
+
+def share_out(intervals: Intervals, groups: Sequence[slice]) -> Intervals:
+    """Tighten for free: a categorical sensor's atom has at most the probability that the others leave."""
+    high = intervals.high.copy()
+    for group in groups:
+        low = intervals.low[group]
+        np.minimum(high[group], 1 - (low.sum() - low) + SLACK, out=high[group])
+    return Intervals(intervals.low, high)
+
+
+def _lower_end(counts: Floats, draws: int, level: Floats) -> Floats:
+    # Past one half, an end would cross the observed frequency.
+    a, b, level = np.maximum(counts, SLACK), draws - counts + 1, np.minimum(level, 0.5) * (1 - 1e-6)
+    end = np.where(counts > 0, betaincinv(a, b, level * (1 - 1e-6)) * (1 - SLACK), 0.0)
+    # SciPy's inverse can miss by far more than rounding (as at 1,000 votes in millions), so each end is
+    # checked against the forward function, and moved out until it passes.
+    step = 1e-9
+    while (missed := betainc(a, b, end) > level).any():
+        end, step = np.where(missed, end * (1 - step), end), min(2 * step, 0.5)
+    return np.fmax(end, 0.0)

@@ -1,0 +1,50 @@
+"""What more draws would probably show. Forecasts stop work and explain abstentions; they claim nothing."""
+
+import numpy as np
+
+from sensecert.budget import MAX_SAMPLES
+from sensecert.confidence import Levels, clopper_pearson
+from sensecert.proof import Proof
+from sensecert.results import Abstention, Reason
+from sensecert.votes import Votes
+from sensecert_reasoning.arrays import Floats
+
+# How often, at one look and for one atom, the truth may be better than the forecast dares to hope.
+HOPE = 0.001
+
+
+def within_reach(proof: Proof, radius: float, draws: int, levels: Levels) -> bool:
+    """Whether `draws` would prove `radius` if each atom were as favourable as its votes so far allow."""
+    hope = np.full_like(levels.low, HOPE)
+    plausible = clopper_pearson(proof.votes, Levels(hope, hope))
+    favourable = np.where(proof.margin(radius).corner, plausible.low, plausible.high)
+    return _suppose(proof, favourable, draws, levels).holds(radius)
+
+
+def explain_abstention(proof: Proof, *, out_of_time: bool) -> Abstention:
+    votes, classes, margin = proof.votes, proof.pipeline.classes, proof.margin(0.0)
+    needs_low, needs_high = proof.pipeline.decision.sides(proof.leader)
+    unanimous = np.where(needs_low != needs_high, needs_low, votes.frequencies.round())
+    ceiling = _suppose(proof, unanimous, votes.draws, proof.levels).radius()
+
+    needed = None
+    draws = max(votes.draws, 4)
+    while votes.draws and needed is None and (draws := draws * 4) <= MAX_SAMPLES:
+        if _suppose(proof, votes.counts / votes.draws, draws, proof.levels).holds(0.0):
+            needed = draws
+
+    if out_of_time:
+        reason, message = Reason.DEADLINE, f"the deadline allowed only {votes.draws:,} draws"
+    elif ceiling is None:
+        reason = Reason.TOO_FEW_SAMPLES
+        message = f"even unanimous votes would prove nothing with {votes.draws:,} draws at this alpha"
+    else:
+        reason = Reason.TOO_CLOSE
+        message = f"{classes[proof.leader]} is not provably ahead of {classes[int(margin.rival)]}"
+    if needed:
+        message += f"; about {needed:,} samples may be enough"
+    return Abstention(reason, message, ceiling or 0.0, needed)
+
+
+def _suppose(proof: Proof, frequencies: Floats, draws: int, levels: Levels) -> Proof:
+    return Proof(proof.pipeline, Votes(frequencies * draws, draws), levels)
