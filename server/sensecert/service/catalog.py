@@ -1,0 +1,53 @@
+"""The pipelines that a server offers."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from sensecert.errors import SetupError, UnknownPipelineError, VersionError, suggest
+from sensecert.pipeline import Pipeline, load_pipeline
+from sensecert.votes import Sampler
+
+
+@dataclass(frozen=True)
+class Served:
+    pipeline: Pipeline
+    sampler: Sampler
+
+
+class Catalog:
+    """Requests name a pipeline, never a file. Each keeps the version that it started with."""
+
+    def __init__(self, locations: Sequence[str | Path], sampler_for: Callable[[Pipeline], Sampler]) -> None:
+        self._locations, self._sampler_for = locations, sampler_for
+        self._served: dict[str, Served] = {}
+        self.reload()
+
+    def reload(self) -> None:
+        """Read every pipeline again. If any fails, nothing changes."""
+        served: dict[str, Served] = {}
+        for pipeline in map(load_pipeline, self._locations):
+            if pipeline.name in served:
+                raise SetupError(
+                    f"two pipelines are named {pipeline.name!r}; rename one in its pipeline.toml"
+                )
+            served[pipeline.name] = Served(pipeline, self._sampler_for(pipeline))
+        self._served = served
+
+    @property
+    def pipelines(self) -> list[Pipeline]:
+        return [served.pipeline for served in self._served.values()]
+
+    def named(self, name: str) -> Served:
+        served = self._served
+        if name in served:
+            return served[name]
+        if not name and len(served) == 1:
+            return next(iter(served.values()))
+        raise UnknownPipelineError(f"unknown pipeline {name[:100]!r}; {suggest(name[:100], served)}")
+
+    def with_digest(self, digest: str) -> Served:
+        for served in self._served.values():
+            if served.pipeline.digest == digest:
+                return served
+        raise VersionError("the sensor service has another version of the pipeline, or none")

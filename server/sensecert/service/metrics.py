@@ -1,0 +1,73 @@
+"""Prometheus metrics. Every label value comes from the server's own settings or a fixed list."""
+
+from collections.abc import Sequence
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+
+from sensecert.pipeline import Pipeline
+from sensecert.results import Certificate
+
+SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2, 3, 5, 10, 30, 60)
+SIGMAS = (0, 0.25, 0.5, 1, 1.5, 2, 2.5, 3, 3.5, 4)
+OUTCOMES = ("certified", "below_radius", "abstained")
+
+
+class Metrics:
+    def __init__(self) -> None:
+        self.registry = registry = CollectorRegistry()
+        ProcessCollector(registry=registry)
+
+        def counter(name: str, text: str, *labels: str) -> Counter:
+            return Counter(name, text, labels, "sensecert", registry=registry)
+
+        def gauge(name: str, text: str, *labels: str) -> Gauge:
+            return Gauge(name, text, labels, "sensecert", registry=registry)
+
+        def histogram(name: str, text: str, buckets: Sequence[float], *labels: str) -> Histogram:
+            return Histogram(name, text, labels, "sensecert", registry=registry, buckets=buckets)
+
+        self.requests = counter("requests", "Finished requests, by gRPC status.", "rpc", "code")
+        self.in_flight = gauge("requests_in_flight", "Requests admitted and not yet finished.")
+        self.limit = gauge("requests_limit", "The most requests admitted at once.")
+        self.ready = gauge("ready", "1 while the server can answer: sensors reachable, and not draining.")
+        self.reloads = counter("reloads", "Attempts to reload the pipelines.", "result")
+        self.draws = counter("draws", "Noisy copies whose votes were counted.", "pipeline")
+        self.lost_shares = counter("lost_shares", "Shares of draws that a sensor replica failed.", "code")
+        self._info = gauge("pipeline_info", "The version of each pipeline.", "pipeline", "digest")
+        self._outcomes = counter("certificates", "Certificates, by outcome.", "pipeline", "outcome")
+        self._duration = histogram(
+            "certify_duration_seconds", "Time to certify one input.", SECONDS, "pipeline"
+        )
+        self._stages = histogram(
+            "certify_stage_duration_seconds", "The same, by stage.", SECONDS, "pipeline", "stage"
+        )
+        self._radius = histogram("radius_sigmas", "Certified radii, in units of sigma.", SIGMAS, "pipeline")
+        for result in ("ok", "failed"):
+            self.reloads.labels(result)
+
+    def announce(self, pipelines: Sequence[Pipeline], *, certifies: bool) -> None:
+        """Start each pipeline's series at zero, so that a rate sees its first event."""
+        self._info.clear()
+        for pipeline in pipelines:
+            self._info.labels(pipeline.name, pipeline.digest).set(1)
+            self.draws.labels(pipeline.name)
+            if certifies:
+                self._duration.labels(pipeline.name)
+                for outcome in OUTCOMES:
+                    self._outcomes.labels(pipeline.name, outcome)
+
+    def observe(self, certificate: Certificate) -> None:
+        name = certificate.pipeline
+        self._outcomes.labels(name, outcome_of(certificate)).inc()
+        self.draws.labels(name).inc(certificate.samples)
+        self._duration.labels(name).observe(certificate.seconds)
+        for stage, seconds in vars(certificate.timings).items():
+            self._stages.labels(name, stage).observe(seconds)
+        if certificate.label is not None:
+            self._radius.labels(name).observe(certificate.radius / certificate.sigma)
+
+
+def outcome_of(certificate: Certificate) -> str:
+    if certificate.label is None:
+        return "abstained"
+    return "below_radius" if certificate.certified is False else "certified"

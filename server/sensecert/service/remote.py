@@ -1,0 +1,152 @@
+"""Sampling on sensor replicas. gRPC finds them and takes turns among them."""
+
+import json
+import time
+from dataclasses import dataclass
+from queue import Empty, SimpleQueue
+from typing import Any
+
+import grpc
+import numpy as np
+
+from sensecert import wire
+from sensecert.budget import Stop
+from sensecert.errors import OverloadedError, SensecertError, StoppedError, UnavailableError
+from sensecert.inputs import Tensor
+from sensecert.pipeline import Pipeline
+from sensecert.service.metrics import Metrics
+from sensecert.transport import REQUEST_ID, Tls, error_from, open_channel
+from sensecert.v1.sensor_pb2 import SampleRequest, SampleResponse
+from sensecert.v1.sensor_pb2_grpc import SensorServiceStub
+from sensecert.votes import Votes
+
+CHANNEL_OPTIONS: list[tuple[str, object]] = [
+    ("grpc.service_config", json.dumps({"loadBalancingConfig": [{"round_robin": {}}]})),
+    # A frozen replica stops answering pings, which fails its calls and takes it out of the rotation.
+    ("grpc.keepalive_time_ms", 1000),
+    ("grpc.keepalive_timeout_ms", 2000),
+    ("grpc.http2.ping_timeout_ms", 2000),
+    ("grpc.http2.max_pings_without_data", 0),
+    # Find replicas that return, or are new, within seconds instead of minutes.
+    ("grpc.initial_reconnect_backoff_ms", 200),
+    ("grpc.max_reconnect_backoff_ms", 1000),
+    ("grpc.min_reconnect_backoff_ms", 3000),  # also the time allowed for a handshake
+    ("grpc.dns_min_time_between_resolutions_ms", 2000),
+]
+MIN_SHARE = 256  # fewer draws are not worth a call of their own
+SHARES_PER_PLACE = 3  # more shares than are in flight, so that any number of replicas gets about equal work
+PATIENCE = 1.5  # seconds of nothing but failures before giving up
+POLL = 0.02  # seconds between looks at the stop, and before a second retry
+PROBES = 16  # enough turns of the rotation to meet the one matching replica in a fleet that is updating
+
+# Failures of one replica, which another may not share. Any other would recur, or depends on the draws.
+_LOST = ("UNAVAILABLE", "ABORTED", "RESOURCE_EXHAUSTED", "CANCELLED", "DEADLINE_EXCEEDED")
+
+
+class Replicas:
+    """The sensor replicas behind one gRPC target, such as `dns:///sensors:50051`."""
+
+    def __init__(self, target: str, tls: Tls | None, fanout: int, metrics: Metrics) -> None:
+        self.fanout, self.metrics = fanout, metrics
+        self.channel = open_channel(target, tls, CHANNEL_OPTIONS)
+        self.stub = SensorServiceStub(self.channel)
+
+    def serve(self, pipeline: Pipeline) -> bool:
+        """Whether a replica with this version of the pipeline answers."""
+        deadline = time.monotonic() + 5
+        for _ in range(PROBES):
+            try:
+                self.stub.Sample(
+                    SampleRequest(digest=pipeline.digest), timeout=min(2, deadline - time.monotonic())
+                )
+            except grpc.RpcError:
+                continue
+            return True
+        return False
+
+
+@dataclass(frozen=True)
+class RemoteSampler:
+    replicas: Replicas
+    pipeline: Pipeline
+
+    def count_votes(self, x: Tensor, draws: int, stop: Stop) -> Votes:
+        """A share counts once, when its one reply arrives. A lost share is drawn again, with fresh noise."""
+        fanout = self.replicas.fanout
+        count = max(1, min(draws // MIN_SHARE, fanout * SHARES_PER_PLACE))
+        unsent = [draws // count + (i < draws % count) for i in range(count)]
+        request = SampleRequest(digest=self.pipeline.digest, input=wire.write_tensor(x))
+        metadata = ((REQUEST_ID, stop.request_id),) if stop.request_id else ()
+        running: dict[Any, int] = {}
+        finished: SimpleQueue[Any] = SimpleQueue()
+        votes = Votes.none(len(self.pipeline.atoms))
+        outage = _Outage()
+        try:
+            while unsent or running:
+                stop.check()
+                while unsent and len(running) < fanout and outage.allows_a_call():
+                    request.draws = unsent.pop()
+                    # The stop is checked here; the replica's deadline only matters if this process dies.
+                    timeout = None if stop.remaining is None else stop.remaining * 2 + 1
+                    call = self.replicas.stub.Sample.future(request, timeout=timeout, metadata=metadata)
+                    running[call] = request.draws
+                    call.add_done_callback(finished.put)
+                try:
+                    call = finished.get(timeout=min(POLL, stop.remaining or POLL))
+                except Empty:
+                    continue
+                share = running.pop(call)
+                if (code := call.code().name) == "OK":
+                    votes += self._checked(call.result(), share)
+                    outage = _Outage()
+                elif code in _LOST:
+                    self.replicas.metrics.lost_shares.labels(code).inc()
+                    unsent.append(share)
+                    outage.record(code)
+                    if outage.is_hopeless() and not running:
+                        raise outage.error()
+                else:
+                    raise error_from(call.exception())
+        except StoppedError:
+            if outage.failures and not votes.draws and not running and not stop.cancelled:
+                raise outage.error() from None
+            raise
+        finally:
+            for call in running:
+                call.cancel()
+        return votes
+
+    def _checked(self, reply: SampleResponse, share: int) -> Votes:
+        counts = np.array(reply.votes)
+        in_range = ((counts >= 0) & (counts <= share)).all()
+        if reply.draws != share or len(counts) != len(self.pipeline.atoms) or not in_range:
+            raise UnavailableError("a sensor replica's votes do not match the draws that it was asked for")
+        return Votes(counts, share)
+
+
+@dataclass
+class _Outage:
+    """The failures since the last share that succeeded."""
+
+    failures: int = 0
+    code: str = ""
+    first: float = 0.0
+    last: float = 0.0
+
+    def record(self, code: str) -> None:
+        self.failures, self.code, self.last = self.failures + 1, code, time.monotonic()
+        self.first = self.first or self.last
+
+    def allows_a_call(self) -> bool:
+        return self.failures <= PROBES or time.monotonic() > self.last + POLL
+
+    def is_hopeless(self) -> bool:
+        return self.failures > PROBES and self.last > self.first + PATIENCE
+
+    def error(self) -> SensecertError:
+        """In words that name no address, since it goes to the caller."""
+        if self.code == "RESOURCE_EXHAUSTED":
+            return OverloadedError("the sensor service is at its limit; try again")
+        if self.code == "ABORTED":
+            return UnavailableError("no sensor replica has this version of the pipeline")
+        return UnavailableError("no sensor replica can be reached")

@@ -1,0 +1,1 @@
+"""Stubs generated from proto/sensecert/v1 by `make stubs`."""

@@ -1,0 +1,189 @@
+"""The reasoning service over real gRPC, with its sensors in the same server and in another."""
+
+import asyncio
+from contextlib import ExitStack
+from dataclasses import replace
+
+import grpc
+import numpy as np
+import pytest
+from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoReflectionDescriptorDatabase
+
+from sensecert import AsyncClient, Certifier, Client, wire
+from sensecert.errors import InvalidRequestError, SetupError, UnknownPipelineError
+from sensecert.service.server import Server
+from sensecert.service.settings import Settings
+from sensecert.v1.input_pb2 import Input, Tensor
+from sensecert.v1.reasoning_pb2 import CertifyRequest
+from sensecert.v1.reasoning_pb2_grpc import ReasoningServiceStub
+from tests.pipelines import SIGMA, at, halfspace, save_manifest, save_model, signs
+from tests.processes import is_healthy, metric, scrape
+
+Code = grpc.StatusCode
+LARGE = (3, 640, 640)
+
+
+@pytest.fixture(scope="module")
+def folders(tmp_path_factory):
+    root = tmp_path_factory.mktemp("pipelines")
+    save_model(
+        root / "large/m.onnx", [("GlobalAveragePool", "x", "m"), ("Sqrt", "m", "y")], ["y"], shape=LARGE
+    )
+    sensor = {"model": "m.onnx", "kind": "categorical", "atoms": ["r", "g", "b"]}
+    return (
+        halfspace(root / "plane", input_range=[-5, 5]),
+        signs(root / "signs", one_file=False),
+        save_manifest(root / "large", [sensor], ["r", "g", "b"], LARGE, input_range=[0, 1]),
+    )
+
+
+@pytest.fixture(scope="module", params=["one server", "two servers"])
+def server(request, folders):
+    with ExitStack() as stack:
+        settings = Settings(folders, port=0, metrics_port=0)
+        if request.param == "two servers":
+            sensors = stack.enter_context(Server(replace(settings, role="sensor")))
+            settings = replace(settings, role="reasoning", sensors=sensors.address)
+        yield stack.enter_context(Server(settings))
+
+
+@pytest.fixture
+def client(server):
+    with Client(server.address) as client:
+        yield client
+
+
+@pytest.fixture
+def channel(server):
+    with grpc.insecure_channel(server.address) as channel:
+        yield channel
+
+
+def test_a_certificate_is_sound_and_complete(client):
+    certificate = client.certify("plane", at(0.75), alpha=1e-6)
+    assert (certificate.label, certificate.certified, certificate.samples) == ("right", None, 100_000)
+    assert 0.92 * 0.75 < certificate.radius <= 0.75
+    assert (
+        0.5
+        < certificate.marginal_at_radius.lower
+        < certificate.marginal.lower
+        < certificate.marginal.upper
+        < 1
+    )
+    assert sum(reading.votes for reading in certificate.readings) == certificate.draws
+    assert sum(vars(certificate.timings).values()) == pytest.approx(certificate.seconds)
+
+
+@pytest.mark.parametrize("settings", [{"samples": 3}, {"samples": 500}, {"radius": 0.1}, {"radius": 9.0}])
+def test_the_wire_loses_nothing(folders, settings):
+    with Certifier(folders[1]) as certifier:
+        certificate = certifier.certify(at(1, 1, 1), **settings)
+    message = wire.write_certificate(certificate)
+    assert wire.read_certificate(type(message).FromString(message.SerializeToString())) == certificate
+
+
+def test_pipelines_are_listed_with_their_inputs(client):
+    plane, others, _ = client.pipelines()
+    assert (plane.name, plane.shape, plane.range, plane.sigma) == ("plane", (4,), (-5, 5), SIGMA)
+    assert (others.range, others.atoms) == (None, ("stop", "yield", "octagon", "red"))
+    assert client.certify("plane", at(1), samples=10).digest == plane.digest
+
+
+def test_an_input_past_grpcs_default_limit_travels(client):
+    x = np.full(LARGE, 0.25)
+    x[1] = 0.5
+    assert client.certify("large", x, samples=20).label == "g"
+
+
+def values(*numbers, shape=(4,)):
+    return Input(tensor=Tensor(shape=shape, values=numbers))
+
+
+@pytest.mark.parametrize(
+    ("fields", "code", "cause"),
+    [
+        ({"input": values(1, 2, shape=[2])}, Code.INVALID_ARGUMENT, "shape [2]; expected [4]"),
+        ({"input": values(1, 2)}, Code.INVALID_ARGUMENT, "holds 2 float32 values"),
+        ({"input": values(shape=[-1, 0])}, Code.INVALID_ARGUMENT, "positive sizes"),
+        ({"input": Input(tensor=Tensor(shape=[4], raw=bytes(15)))}, Code.INVALID_ARGUMENT, "3.75"),
+        ({"input": values(0, np.nan, 0, 0)}, Code.INVALID_ARGUMENT, "NaN"),
+        ({"input": values(0, 6, 0, 0)}, Code.INVALID_ARGUMENT, "outside the pipeline's range"),
+        ({"input": None}, Code.INVALID_ARGUMENT, "no input"),
+        ({"pipeline": "large", "input": Input(image=b"hello")}, Code.INVALID_ARGUMENT, "cannot decode"),
+        ({"pipeline": "plain"}, Code.NOT_FOUND, "did you mean 'plane'"),
+        ({"pipeline": "../plane" * 9999}, Code.NOT_FOUND, "unknown pipeline"),
+        ({"alpha": 0}, Code.INVALID_ARGUMENT, "alpha is 0"),
+        ({"alpha": np.nan}, Code.INVALID_ARGUMENT, "alpha is nan"),
+        ({"samples": 0}, Code.INVALID_ARGUMENT, "samples is 0"),
+        ({"samples": 2**62}, Code.INVALID_ARGUMENT, "10,000,000"),
+        (
+            {"pipeline": "large", "input": wire.write_input(np.zeros(LARGE, np.float32))},
+            Code.FAILED_PRECONDITION,
+            "was NaN",
+        ),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_bad_request_gets_its_status_and_the_server_goes_on(channel, fields, code, cause):
+    stub, good = (
+        ReasoningServiceStub(channel),
+        {"pipeline": "plane", "input": values(2, 0, 0, 0), "samples": 100},
+    )
+    with pytest.raises(grpc.RpcError) as failure:
+        stub.Certify(CertifyRequest(**good | fields))
+    assert failure.value.code() == code
+    assert cause in failure.value.details()
+    assert stub.Certify(CertifyRequest(**good)).certificate.label == "right"
+
+
+def test_the_asyncio_client_answers_and_raises_as_the_library_does(server):
+    async def ask():
+        async with AsyncClient(server.address) as client:
+            calls = (client.certify("plane", at(x), radius=0.5) for x in (2, -2))
+            assert [c.label for c in await asyncio.gather(*calls)] == ["right", "left"]
+            assert len(await client.pipelines()) == 3
+            with pytest.raises(UnknownPipelineError):
+                await client.certify("nothing", at(0))
+            with pytest.raises(InvalidRequestError, match="shape"):
+                await client.certify("plane", [0])
+
+    asyncio.run(ask())
+
+
+def test_a_deadline_gives_a_smaller_certificate_instead_of_a_time_out(client):
+    certificate = client.certify("large", np.full(LARGE, 0.5), timeout=2)
+    assert certificate.samples < 100_000
+
+
+def test_health_and_reflection_are_standard(server, channel):
+    assert is_healthy(server.address)
+    assert is_healthy(server.address, "sensecert.v1.ReasoningService")
+    database = ProtoReflectionDescriptorDatabase(channel)
+    assert {"sensecert.v1.ReasoningService", "grpc.health.v1.Health"} <= set(database.get_services())
+    assert database.FindFileContainingSymbol("sensecert.v1.CertifyRequest").package == "sensecert.v1"
+
+
+def test_metrics_count_what_happened_under_bounded_labels(server, client):
+    expected = [
+        ("certify_duration_seconds_count", {}, 2),
+        ("certify_stage_duration_seconds_count", {"stage": "sampling"}, 2),
+        ("certificates_total", {"outcome": "certified"}, 1),
+        ("certificates_total", {"outcome": "abstained"}, 1),
+        ("radius_sigmas_count", {}, 1),
+        ("draws_total", {}, 1002),
+        ("requests_total", {"code": "NOT_FOUND"}, 1),
+    ]
+    before = [metric(server, name, **labels) for name, labels, _ in expected]
+    client.certify("signs", at(2, 2, 2), samples=1000)
+    client.certify("signs", at(2, 2, 2), samples=2)
+    with pytest.raises(UnknownPipelineError):
+        client.certify("chosen-by-a-caller", at(0))
+    for (name, labels, change), old in zip(expected, before, strict=True):
+        assert metric(server, name, **labels) - old == change, name
+    assert metric(server, "requests_in_flight") == 0
+    assert "chosen-by-a-caller" not in str(scrape(server.metrics_port))
+
+
+def test_a_port_in_use_stops_the_start(server, folders):
+    with pytest.raises(SetupError, match="port is in use"):
+        Server(Settings(folders[:1], port=int(server.address.rpartition(":")[2])))
