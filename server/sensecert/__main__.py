@@ -1,0 +1,3 @@
+from sensecert.cli import main
+
+main(prog_name="sensecert")

@@ -1,0 +1,29 @@
+"""The `sensecert` command. Each subcommand imports its machinery only when it runs."""
+
+import os
+
+import click
+
+from sensecert.cli.certify import certify
+from sensecert.cli.demo import demo
+from sensecert.cli.serve import serve
+from sensecert.errors import SensecertError
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except SensecertError as error:
+            raise click.ClickException(str(error)) from None
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
+@click.version_option(package_name="sensecert")
+def main() -> None:
+    """Labels with a proof: no input within this L2 radius changes the label."""
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # its failures arrive as exceptions too
+
+
+for command in (demo, certify, serve):
+    main.add_command(command)

@@ -1,0 +1,66 @@
+"""`sensecert certify`."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+
+from sensecert.budget import Budget, Stop
+from sensecert.cli import options, report
+from sensecert.cli.backend import open_backend
+from sensecert.errors import InvalidRequestError, SensorError
+
+
+@click.command(short_help="Certify images or .npy files.")
+@click.argument("pipeline")
+@click.argument("inputs", nargs=-1, required=True, type=click.Path(path_type=Path, readable=False))
+@options.budget
+@click.option("--radius", type=float, help="Stop as soon as this radius is proved or out of reach.")
+@click.option("--timeout", type=float, help="Seconds an input; gives the best certificate that they allow.")
+@options.as_json
+@options.hardware
+@options.connection
+def certify(
+    pipeline: str,
+    inputs: tuple[Path, ...],
+    samples: int,
+    alpha: float,
+    radius: float | None,
+    timeout: float | None,
+    as_json: bool,
+    **where: Any,
+) -> None:
+    """Certify INPUTS (images, .npy files or folders of them) with PIPELINE, a folder or a bundled name.
+
+    An abstention is a result. A bad file is named, the others are still certified, and the exit status is 1.
+    """
+    budget, _ = Budget(samples, alpha, radius), Stop(timeout)  # bad settings fail once, before any work
+    files = _expand(inputs)
+    width = max(len("input"), *(len(str(file)) for file in files))
+    failed = False
+    with open_backend(pipeline, **where) as certify_one:
+        headed = as_json
+        for file in files:
+            name = click.format_filename(file)
+            try:
+                certificate = certify_one(file, timeout=timeout, **vars(budget))
+            except (InvalidRequestError, SensorError) as error:
+                failed = True
+                click.echo(f"Error: {name}: {error}", err=True)
+                if as_json and len(files) > 1:
+                    click.echo(json.dumps({"input": name, "error": str(error)}))
+                continue
+            if not headed:
+                click.echo(report.header(width))
+                headed = True
+            click.echo(report.to_json(name, certificate) if as_json else report.row(name, width, certificate))
+    if failed:
+        raise SystemExit(1)
+
+
+def _expand(inputs: Sequence[Path]) -> list[Path]:
+    from sensecert.inputs import files_in
+
+    return [file for path in inputs for file in (files_in(path) if path.is_dir() else [path])]

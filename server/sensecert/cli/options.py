@@ -1,0 +1,61 @@
+"""Options that several commands share."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+from sensecert.budget import DEFAULT_ALPHA, DEFAULT_SAMPLES
+
+if TYPE_CHECKING:
+    from sensecert.transport import Tls
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def setting(flag: str, **details: Any) -> Callable[[F], F]:
+    """An option that the variable SENSECERT_<FLAG> can give too."""
+    variable = "SENSECERT_" + flag.removeprefix("--").replace("-", "_").upper()
+    return click.option(flag, envvar=variable, show_envvar=True, **details)
+
+
+def together(*options: Callable[[Any], Any]) -> Callable[[F], F]:
+    def decorate(command: F) -> F:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+def tls_from(ca: str | None, cert: str | None, key: str | None, *, wanted: bool = False) -> "Tls | None":
+    from sensecert.transport import Tls
+
+    return Tls(ca, cert, key) if wanted or ca or cert or key else None
+
+
+as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
+budget = together(
+    click.option("--samples", default=DEFAULT_SAMPLES, help="The most noisy copies to draw for one input."),
+    click.option(
+        "--alpha", default=DEFAULT_ALPHA, help="The probability allowed for a certificate to be wrong."
+    ),
+)
+hardware = together(
+    setting(
+        "--provider",
+        type=click.Choice(["auto", "cpu", "cuda"]),
+        default="auto",
+        help="Where sensors run. With cuda, not getting it is an error.",
+    ),
+    setting("--workers", type=click.IntRange(1, 1024), help="Sampling threads; by default one a core."),
+)
+connection = together(
+    click.option(
+        "--server", metavar="HOST:PORT", help="Ask a server; PIPELINE is then the name that it knows."
+    ),
+    click.option("--tls", is_flag=True, help="Use TLS with --server. The next three imply it."),
+    click.option("--tls-ca", metavar="PEM", help="The authority that vouches for the server."),
+    click.option("--tls-cert", metavar="PEM", help="This client's certificate, for mutual TLS."),
+    click.option("--tls-key", metavar="PEM", help="Its private key."),
+)
