@@ -8,9 +8,8 @@ from sensecert.certify import certify
 from sensecert.inputs import Input, read_input
 from sensecert.pipeline import Pipeline, load_pipeline
 from sensecert.results import Certificate
+from sensecert.sampling.device import Provider, open_device
 from sensecert.sampling.local import LocalSampler
-from sensecert.sampling.providers import Provider
-from sensecert.sampling.workers import Workers
 
 
 class Certifier:
@@ -23,8 +22,7 @@ class Certifier:
         self, pipeline: str | Path | Pipeline, *, provider: Provider = "auto", workers: int | None = None
     ) -> None:
         self.pipeline = pipeline if isinstance(pipeline, Pipeline) else load_pipeline(pipeline)
-        self._workers = Workers(workers)
-        self.sampler = LocalSampler(self.pipeline, self._workers, provider)
+        self.sampler = LocalSampler(self.pipeline, open_device(provider, workers))
 
     def certify(
         self,
@@ -45,7 +43,7 @@ class Certifier:
         )
 
     def close(self) -> None:
-        self._workers.close()
+        self.sampler.device.workers.close()
 
     def __enter__(self) -> Self:
         return self

@@ -31,6 +31,17 @@ class Model:
     def input(self) -> onnx.ValueInfoProto:
         return _free_inputs(self.proto.graph)[0]
 
+    @property
+    def low_precision(self) -> bool:
+        """Whether it computes in 16 bits or fewer, where rounding is coarse."""
+        coarse = (
+            onnx.TensorProto.FLOAT16,
+            onnx.TensorProto.BFLOAT16,
+            onnx.TensorProto.INT8,
+            onnx.TensorProto.UINT8,
+        )
+        return any(tensor.data_type in coarse for tensor in self.proto.graph.initializer)
+
     def output_named(self, name: str | None) -> str:
         """`name` if the model has that output; with no name, its only output."""
         names = [output.name for output in self.proto.graph.output]

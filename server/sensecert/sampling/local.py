@@ -11,42 +11,42 @@ import numpy as np
 from sensecert.budget import Stop
 from sensecert.inputs import Tensor
 from sensecert.pipeline import Pipeline
+from sensecert.sampling.device import Device
 from sensecert.sampling.network import Network
-from sensecert.sampling.noise import fill_normal, fresh_generator
-from sensecert.sampling.providers import Provider
-from sensecert.sampling.workers import Workers
+from sensecert.sampling.noise import Entropy, fill_normal
 from sensecert.votes import Votes
 from sensecert_reasoning.arrays import Floats
 
-MAX_BATCH_VALUES = 1 << 20
-# A step this long hides the interpreter's share, and still lets another request in promptly.
-STEP_SECONDS = 0.001
+# A step, one batch through every network, should be long enough to hide the interpreter's share of it,
+# and short enough to let another request in promptly.
+MIN_STEP_SECONDS = 0.001
+MAX_STEP_SECONDS = 0.03
 
 
 class LocalSampler:
-    def __init__(self, pipeline: Pipeline, workers: Workers, provider: Provider = "auto") -> None:
-        self._pipeline = pipeline
-        self._workers = workers
+    def __init__(self, pipeline: Pipeline, device: Device) -> None:
+        self._pipeline, self.device = pipeline, device
         self._buffers = threading.local()
-        shape = pipeline.input.shape
+        low, high = pipeline.input.range or (-1.0, 1.0)
+        probe = np.random.default_rng(0).uniform(low, high, (3, *pipeline.input.shape)).astype(np.float32)
         models = dict.fromkeys(sensor.model for sensor in pipeline.sensors)
-        self._networks = [
-            Network([sensor for sensor in pipeline.sensors if sensor.model is model], shape, provider)
+        self.networks = [
+            Network([sensor for sensor in pipeline.sensors if sensor.model is model], probe, device)
             for model in models
         ]
-        low, high = pipeline.input.range or (-1.0, 1.0)
-        probe = np.random.default_rng(0).uniform(low, high, (3, *shape)).astype(np.float32)
-        for network in self._networks:
-            network.check(probe)
-        self.batch = self._measure_batch(probe[0])
+        self._width = max(math.prod(network.shape) for network in self.networks)
+        self.batch = device.workers.start(self._measure_batch(probe[0])).result()
 
     def count_votes(self, x: Tensor, draws: int, stop: Stop) -> Votes:
-        batch = min(self.batch, math.ceil(draws / self._workers.count))
+        workers, centres = self.device.workers, self._centres(x)
+        # Equal batches, as many for each worker, so that all finish together.
+        rounds = math.ceil(draws / (self.batch * workers.count))
+        batch = self.batch if self.device.one_shape else math.ceil(draws / (rounds * workers.count))
         starts = range(0, draws, batch)
         unclaimed = iter(starts)  # shared by the lanes; taking from a range's iterator is atomic
         lanes = [
-            self._workers.start(self._lane(x, (min(batch, draws - start) for start in unclaimed), stop))
-            for _ in starts[: self._workers.count]
+            workers.start(self._lane(centres, (min(batch, draws - start) for start in unclaimed), stop))
+            for _ in starts[: workers.count]
         ]
         try:
             while True:
@@ -59,44 +59,52 @@ class LocalSampler:
             for lane in lanes:
                 lane.cancel()
 
-    def _lane(self, x: Tensor, batches: Iterator[int], stop: Stop) -> Generator[None, None, Floats]:
-        generator = fresh_generator()
-        counts = np.zeros(len(self._pipeline.atoms))
+    def _centres(self, x: Tensor) -> list[Tensor]:
+        return [self.device.xp.asarray(network.project(x)) for network in self.networks]
+
+    def _lane(
+        self, centres: list[Tensor], batches: Iterator[int], stop: Stop
+    ) -> Generator[None, None, Floats]:
+        entropy = self.device.entropy()
+        counts = self.device.xp.zeros(len(self._pipeline.atoms))
         for rows in batches:
             stop.check()
-            noisy = self._perturb(x, rows, generator)
-            for network in self._networks:
-                network.add_votes(noisy, counts)
+            for network, noisy in self._perturb(
+                centres, self.batch if self.device.one_shape else rows, entropy
+            ):
+                network.add_votes(noisy, rows, counts)
             yield
-        return counts
+        return np.asarray(self.device.to_host(counts))
 
-    def _perturb(self, x: Tensor, rows: int, generator: np.random.Generator) -> Tensor:
-        size = rows * x.size
-        even = size + size % 2
-        if len(getattr(self._buffers, "noise", ())) < even:
-            self._buffers.noise = np.empty(even, np.float32)
-        buffer: Tensor = self._buffers.noise
-        fill_normal(buffer[:even], self._pipeline.sigma, generator)
-        noisy = buffer[:size].reshape(rows, *x.shape)
-        noisy += x
-        return noisy
+    def _perturb(
+        self, centres: list[Tensor], rows: int, entropy: Entropy
+    ) -> Iterator[tuple[Network, Tensor]]:
+        """Each network's batch, all from one batch of noise: the union bound asks for no independence."""
+        size = rows * self._width + rows * self._width % 2
+        if getattr(self._buffers, "size", 0) < size:
+            self._buffers.size, self._buffers.pair = size, self.device.xp.empty((2, size), np.float32)
+        noise, noisy = self._buffers.pair
+        fill_normal(noise[:size], self._pipeline.sigma, entropy)
+        for network, centre in zip(self.networks, centres, strict=True):
+            shape, used = (rows, *centre.shape), rows * centre.size
+            yield network, np.add(noise[:used].reshape(shape), centre, out=noisy[:used].reshape(shape))
 
-    def _measure_batch(self, x: Tensor) -> int:
+    def _measure_batch(self, x: Tensor) -> Generator[None, None, int]:
         """Double the batch until a step is long enough and a larger one is no faster a draw."""
-        generator = fresh_generator()
+        centres, entropy = self._centres(x), self.device.entropy()
 
         def seconds(rows: int) -> float:
-            start = time.thread_time()
-            noisy = self._perturb(x, rows, generator)
-            for network in self._networks:
+            start = time.perf_counter()
+            for network, noisy in self._perturb(centres, rows, entropy):
                 network.scores(noisy)
-            return time.thread_time() - start
+            return time.perf_counter() - start
 
-        rows = max(network.fixed_batch or 1 for network in self._networks)
-        step = min(seconds(rows) for _ in range(2))
-        while 2 * rows * x.size <= MAX_BATCH_VALUES and step < 50 * STEP_SECONDS:
+        rows = max(self.device.min_batch, *(network.fixed_batch or 1 for network in self.networks))
+        step = min(seconds(rows) for _ in range(3))
+        while 2 * rows * self._width <= self.device.max_batch_values and step < MAX_STEP_SECONDS:
+            yield
             doubled = min(seconds(2 * rows) for _ in range(3))
-            if step >= STEP_SECONDS and doubled > 2 * step * 0.97:
+            if step >= MIN_STEP_SECONDS and doubled > 2 * step * 0.97:
                 break
             rows, step = 2 * rows, doubled
         return rows

@@ -7,50 +7,50 @@ import numpy as np
 import onnx
 from numpy.typing import NDArray
 
-from sensecert.errors import PipelineError, SensorError, SetupError
+from sensecert.errors import PipelineError, SensorError
 from sensecert.inputs import Tensor
 from sensecert.pipeline import Sensor
-from sensecert.sampling.providers import Provider, open_session
+from sensecert.sampling.device import Device
+from sensecert.sampling.narrowing import Narrowed, narrow
 from sensecert_reasoning.arrays import Floats
 
 Scores = NDArray[np.floating]
 
 
 class Network:
-    """Runs a model once for all the `sensors` that read it. Safe to call from several threads."""
+    """Runs a model once for all the `sensors` that read it. Safe to call from several threads.
 
-    def __init__(self, sensors: Sequence[Sensor], shape: tuple[int, ...], provider: Provider) -> None:
-        self.sensors = sensors
-        self.shape = shape
+    It is tried on `probe`, a few inputs, and refused if it cannot be certified.
+    """
+
+    def __init__(self, sensors: Sequence[Sensor], probe: Tensor, device: Device) -> None:
+        self.sensors, self._device = sensors, device
         model = sensors[0].model
         self._blame = f"{sensors[0].place}.model: {model.path.name}"
         self._input = model.input.name
-        self._outputs = [sensor.output for sensor in sensors]
-        declared = model.input.type.tensor_type
-        sizes = [dim.dim_value or None for dim in declared.shape.dim]
-        if sizes and (
-            len(sizes) != 1 + len(shape)
-            or any(a not in (None, b) for a, b in zip(sizes[1:], shape, strict=True))
-        ):
-            found = ", ".join(str(size or "N") for size in sizes)
-            raise PipelineError(
-                f"{self._blame} takes [{found}], which is no batch of input.shape {list(shape)}"
-            )
-        self._dtype = onnx.helper.tensor_dtype_to_np_dtype(declared.elem_type)
-        if self._dtype.kind != "f":
-            raise PipelineError(
-                f"{self._blame} takes {self._dtype}; Gaussian noise needs a floating-point input"
-            )
-        self.fixed_batch = sizes[0] if sizes else None
-        try:
-            self._session = open_session(model.proto, provider)
-        except SetupError:
-            raise
-        except Exception as error:  # onnxruntime's errors share no other base
-            raise PipelineError(f"{self._blame} does not load in onnxruntime: {error}") from None
+        self._outputs = list(dict.fromkeys(sensor.output for sensor in sensors))
+        self.shape: tuple[int, ...] = probe.shape[1:]  # of what it is fed, which `project` gives
+        self.narrowed: Narrowed | None = None
+        self._dtype, self.fixed_batch = self._read_input(model.input.type.tensor_type)
 
-    def add_votes(self, batch: Tensor, counts: Floats) -> None:
-        for sensor, scores in zip(self.sensors, self.scores(batch), strict=True):
+        self._open(model.proto)
+        expected = self._check(probe)
+        if self._dtype == np.float32 and (narrowed := narrow(model.proto, self._input, self.shape)):
+            self.narrowed, self.shape = narrowed, narrowed.shape
+            self._open(narrowed.proto)
+            found = self._host_scores(np.stack([self.project(x) for x in probe]))
+            if not all(map(self._agree, expected, found)):
+                self.narrowed, self.shape = None, probe.shape[1:]
+                self._open(model.proto)
+
+    def project(self, x: Tensor) -> Tensor:
+        """The point that noise is added to."""
+        return self.narrowed.project(x) if self.narrowed else x
+
+    def add_votes(self, batch: Tensor, rows: int, counts: Floats) -> None:
+        """Count the first `rows` of `batch`. The rest is padding."""
+        for sensor, padded in zip(self.sensors, self.scores(batch), strict=True):
+            scores = padded[:rows]
             if math.isnan(scores.max()):
                 raise SensorError(f"output {sensor.output!r} was NaN for a noisy copy of this input")
             if sensor.categorical:
@@ -59,7 +59,7 @@ class Network:
                 counts[sensor.atoms] += (scores > 0).sum(axis=0)
 
     def scores(self, batch: Tensor) -> list[Scores]:
-        """Each sensor's scores, [rows, atoms]. Padding for a fixed batch size is never returned."""
+        """Each sensor's scores, [rows, atoms]. Padding for a model's fixed batch size is not returned."""
         size = self.fixed_batch or len(batch)
         if size == len(batch):
             return self._run(batch)
@@ -67,33 +67,62 @@ class Network:
         return [np.concatenate(parts)[: len(batch)] for parts in zip(*map(self._run, padded), strict=True)]
 
     def _run(self, batch: Tensor) -> list[Scores]:
-        outputs = self._session.run(self._outputs, {self._input: batch.astype(self._dtype, copy=False)})
-        return [output.reshape(len(batch), -1) for output in outputs]
+        outputs = self._device.run(
+            self._session, self._input, batch.astype(self._dtype, copy=False), self._outputs
+        )
+        return [
+            outputs[self._outputs.index(sensor.output)].reshape(len(batch), -1) for sensor in self.sensors
+        ]
 
-    def check(self, probe: Tensor) -> None:
-        """Refuse a model whose outputs do not fit its atoms, or whose answer depends on other rows."""
-        others = probe[1:] * 4 + 1
-        try:
-            alone, among, among_others = (
-                self.scores(batch) for batch in (probe[:1], probe, np.concatenate([others, probe[:1]]))
+    def _host_scores(self, batch: Tensor) -> list[Scores]:
+        return [self._device.to_host(scores) for scores in self.scores(self._device.xp.asarray(batch))]
+
+    def _read_input(self, declared: onnx.TypeProto.Tensor) -> tuple[np.dtype[np.floating], int | None]:
+        sizes = [max(dim.dim_value, 0) or None for dim in declared.shape.dim] or [None, *self.shape]
+        fits = (found in (None, size) for found, size in zip(sizes[1:], self.shape, strict=True))
+        if len(sizes) != 1 + len(self.shape) or not all(fits):
+            found = ", ".join(str(size or "N") for size in sizes)
+            raise PipelineError(
+                f"{self._blame} takes [{found}], which is no batch of input.shape {list(self.shape)}"
             )
+        dtype = onnx.helper.tensor_dtype_to_np_dtype(declared.elem_type or onnx.TensorProto.STRING)
+        if dtype.kind != "f":
+            raise PipelineError(f"{self._blame} takes {dtype}; Gaussian noise needs a floating-point input")
+        return dtype, sizes[0]
+
+    def _open(self, proto: onnx.ModelProto) -> None:
+        try:
+            self._session = self._device.open_session(proto)
+        except Exception as error:  # onnxruntime's errors share no other base
+            raise PipelineError(f"{self._blame} does not load in onnxruntime: {error}") from None
+
+    def _check(self, probe: Tensor) -> list[Scores]:
+        """Refuse outputs that do not fit their atoms or that depend on other rows. Returns the probe's."""
+        among_others = np.concatenate([probe[1:] * 4 + 1, probe[:1]])
+        try:
+            runs = [self._host_scores(batch) for batch in (probe, probe[:1], among_others)]
         except Exception as error:  # as above
             raise PipelineError(
                 f"{self._blame} fails on a batch of 1 or {len(probe)}; "
                 f"export it with a dynamic batch size: {error}"
             ) from None
-        for sensor, *runs in zip(self.sensors, alone, among, among_others, strict=True):
+        for sensor, usual, alone, last in zip(self.sensors, *runs, strict=True):
             atoms = sensor.atoms.stop - sensor.atoms.start
-            if wrong := {scores.shape[1] for scores in runs} - {atoms}:
+            if wrong := {scores.shape[1] for scores in (usual, alone, last)} - {atoms}:
                 raise PipelineError(
                     f"{sensor.place}.atoms: {sensor.output!r} has {wrong.pop()} columns for {atoms} atoms"
                 )
-            same_row = np.stack([runs[0][0], runs[1][0], runs[2][-1]]).astype(np.float64)
-            # Kernels add in another order for another batch size, so answers may differ by rounding.
-            rounding = 2e-2 if np.float16 in (self._dtype, runs[0].dtype) else 1e-3
-            scale = np.abs(runs[1][np.isfinite(runs[1])]).max(initial=0)
-            if not np.allclose(same_row, same_row[0], rtol=0, atol=rounding * scale, equal_nan=True):
+            if usual.dtype.kind != "f":
+                raise PipelineError(f"{sensor.place}.output: {sensor.output!r} is {usual.dtype}, not scores")
+            if not all(self._agree(usual, np.concatenate([row, usual[1:]])) for row in (alone, last[-1:])):
                 raise PipelineError(
                     f"{self._blame} would void the certificate: output {sensor.output!r} depends on "
                     "the rest of the batch or on chance; export the model in evaluation mode"
                 )
+        return runs[0]
+
+    def _agree(self, expected: Scores, found: Scores) -> bool:
+        """Equal but for rounding: kernels add in another order for another batch size."""
+        rounding = 2e-2 if self.sensors[0].model.low_precision else 1e-3
+        scale = float(np.abs(expected[np.isfinite(expected)]).max(initial=0))
+        return np.allclose(found, expected, rtol=0, atol=rounding * scale, equal_nan=True)

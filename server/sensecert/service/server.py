@@ -14,8 +14,8 @@ from grpc_reflection.v1alpha import reflection
 from prometheus_client import start_http_server
 
 from sensecert.errors import SensecertError, SetupError
+from sensecert.sampling.device import open_device
 from sensecert.sampling.local import LocalSampler
-from sensecert.sampling.workers import Workers
 from sensecert.service.admission import Admission
 from sensecert.service.calls import Calls
 from sensecert.service.catalog import Catalog
@@ -115,9 +115,10 @@ class Server:
             self._parts.callback(self._replicas.channel.close)
             self._catalog = Catalog(settings.pipelines, partial(RemoteSampler, self._replicas))
         else:
-            workers = Workers(settings.workers)
-            self._parts.callback(workers.close)
-            self._catalog = Catalog(settings.pipelines, lambda p: LocalSampler(p, workers, settings.provider))
+            device = open_device(settings.provider, settings.workers)
+            self._parts.callback(device.workers.close)
+            self._catalog = Catalog(settings.pipelines, partial(LocalSampler, device=device))
+            log("sampling", provider=device.name, workers=device.workers.count)
         self._announce()
 
     def _listen(self) -> None:

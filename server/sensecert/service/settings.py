@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 if TYPE_CHECKING:
-    from sensecert.sampling.providers import Provider
+    from sensecert.sampling.device import Provider
     from sensecert.transport import Tls
 
 Role = Literal["both", "reasoning", "sensor"]

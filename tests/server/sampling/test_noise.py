@@ -2,17 +2,17 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from sensecert.sampling.noise import TAIL_WORD, fill_normal, fresh_generator
+from sensecert.sampling.noise import TAIL_WORD, Entropy, fill_normal
 
 
-def draw(size, generator, sigma=1.0):
+def draw(size, entropy, sigma=1.0):
     noise = np.empty(size, np.float32)
-    fill_normal(noise, sigma, generator)
+    fill_normal(noise, sigma, entropy)
     return noise
 
 
 def seeded():
-    return np.random.Generator(np.random.SFC64(0))
+    return Entropy(seed=0)
 
 
 def test_noise_is_normal_with_the_given_sigma():
@@ -20,8 +20,8 @@ def test_noise_is_normal_with_the_given_sigma():
 
 
 def test_both_tails_have_their_full_mass():
-    generator, edges, size, rounds = seeded(), np.array([3, 4, 4.5, 5, 5.3]), 1 << 18, 800
-    extreme = np.concatenate([z[np.abs(z) > 3] for z in (draw(size, generator) for _ in range(rounds))])
+    entropy, edges, size, rounds = seeded(), np.array([3, 4, 4.5, 5, 5.3]), 1 << 18, 800
+    extreme = np.concatenate([z[np.abs(z) > 3] for z in (draw(size, entropy) for _ in range(rounds))])
     for side in (extreme, -extreme):
         for edge in edges:
             test = stats.binomtest(int((side > edge).sum()), size * rounds, stats.norm.sf(edge))
@@ -29,15 +29,11 @@ def test_both_tails_have_their_full_mass():
 
 
 def test_the_smallest_word_does_not_cut_the_tail_off():
-    class AllZeroBits:
-        standard_exponential = seeded().standard_exponential
+    class AllZeroBits(Entropy):
+        def words(self, count):
+            return np.zeros(count, np.uint32)
 
-        class bit_generator:
-            @staticmethod
-            def random_raw(size):
-                return np.zeros(size, np.uint64)
-
-    radii = draw(200_000, AllZeroBits)[:100_000].astype(float)
+    radii = draw(200_000, AllZeroBits(seed=0))[:100_000].astype(float)
     assert radii.max() > np.sqrt(2 * 33 * np.log(2)), "the end of Box-Muller on 32 bits"
     assert stats.kstest(radii**2 / 2 + np.log(TAIL_WORD / 2**32), "expon").pvalue > 0.001
 
@@ -49,5 +45,5 @@ def test_values_are_independent_even_when_they_share_a_radius(lag):
     assert stats.chisquare(cells.ravel()).pvalue > 0.001
 
 
-def test_fresh_generators_share_no_stream():
-    assert len({fresh_generator().bit_generator.random_raw() for _ in range(1000)}) == 1000
+def test_two_sources_never_share_a_stream():
+    assert len({Entropy().words(2).tobytes() for _ in range(1000)}) == 1000
