@@ -1,4 +1,4 @@
-"""Array types, and the stand-in for the log of zero."""
+"""Array types and sizes, and the stand-in for infinity."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,10 +9,15 @@ Ints = NDArray[np.intp]
 
 EPSILON = float(np.finfo(np.float64).eps)
 
-# Stands for infinity inside the engine: it absorbs every real weight, yet 0 * HUGE and HUGE - HUGE are not NaN.
+# Infinity inside the engine: it absorbs every real weight, yet 0 * HUGE and HUGE - HUGE are not NaN.
 HUGE = 1e200
 # Real weights stay below this, so no sum of them comes near HUGE.
 MAX_WEIGHT = 1e100
+
+
+def cache_size(cells: int) -> int:
+    """How many tables of `cells` numbers a cache may hold: some 16 MB of them."""
+    return max(2, min(1024, (1 << 21) // max(cells, 1)))
 
 
 def is_possible(log_sum: Floats) -> Bools:

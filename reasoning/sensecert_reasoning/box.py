@@ -1,6 +1,7 @@
 """Intervals of sensor weights going in, and bounds coming out."""
 
 from dataclasses import dataclass
+from math import prod
 from typing import Self
 
 import numpy as np
@@ -43,10 +44,21 @@ class Box:
 
     def rows(self, n: int) -> tuple[Floats, Floats]:
         """`low` and `high` as [rows, n], with HUGE for infinity."""
-        if self.low.shape[-1] != n:
-            raise ValueError(f"found {self.low.shape[-1]} weights a row, expected {n}: one a sensed atom")
-        shape = (-1, n) if n else (int(np.prod(self.low.shape[:-1])), 0)
-        return self.low.reshape(shape).clip(-HUGE, HUGE), self.high.reshape(shape).clip(-HUGE, HUGE)
+        return _as_rows(self.low, n).clip(-HUGE, HUGE), _as_rows(self.high, n).clip(-HUGE, HUGE)
+
+
+def weight_rows(weights: ArrayLike, n: int) -> tuple[Floats, tuple[int, ...]]:
+    """Weights [..., n] as [rows, n] with HUGE for infinity, and the shape of the batch."""
+    weights = np.asarray(weights, dtype=np.float64)
+    if np.abs(weights).max(initial=0) <= MAX_WEIGHT:
+        return _as_rows(weights, n), weights.shape[:-1]
+    return Box(weights, weights).rows(n)[0], weights.shape[:-1]
+
+
+def _as_rows(weights: Floats, n: int) -> Floats:
+    if weights.shape[-1:] != (n,):
+        raise ValueError(f"found weights of shape {weights.shape}, expected [..., {n}]: one a sensed atom")
+    return weights.reshape(prod(weights.shape[:-1]), n)
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,12 +6,15 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sensecert_reasoning.arrays import Bools, Floats, Ints, restore_infinities
+from sensecert_reasoning.arrays import Bools, Floats, Ints, cache_size, restore_infinities
 from sensecert_reasoning.box import Bounds, Box, Margin
-from sensecert_reasoning.model import Model, cache_size, evidence
-from sensecert_reasoning.oracle import Event
-from sensecert_reasoning.search import UNDERFLOW, Ratio, relaxed_literals
+from sensecert_reasoning.model import Model, evidence
+from sensecert_reasoning.oracle import Event, literals_at
+from sensecert_reasoning.search import UNDERFLOW, Minimum, Ratio, relaxed_literals
 from sensecert_reasoning.single_world import SingleWorld
+
+# Past this many classes, proving a side needless costs more time than the alpha that it saves is worth.
+_MAX_CLASSES_FOR_SIDES = 128
 
 
 class Decision:
@@ -32,7 +35,7 @@ class Decision:
 
     def marginals(self, weights: ArrayLike) -> Floats:
         """The probability [..., classes] of each class at weights [..., n]."""
-        return self._model.marginals(self._atoms, Box(weights, weights))
+        return self._model.marginals(self._atoms, weights)
 
     def bounds(self, label: int, box: Box) -> Bounds:
         """Bounds on the probability of one class."""
@@ -68,33 +71,50 @@ class Decision:
         )
 
     def _search(self, label: int, low: Floats, high: Floats, sign_only: bool) -> Margin:
-        """Takes the rivals in order of threat, and skips those that cannot be the worst."""
+        """Takes the rivals in order of threat, and skips those that cannot lower the answer."""
         low, high, horizon = self._model.truncate(low, high)
         floors = self._floors(label, low, high)
-        value, found, settled = np.full((3, len(low)), np.inf)
+        exact = floors == np.inf
+        # Over the rivals searched so far: the least bound, and the least value at a corner.
+        proven, found = np.full((2, len(low)), np.inf)
         rival = np.full(len(low), int(label == 0))
         corner = np.zeros(low.shape, dtype=np.bool_)
         searched = 0
         for other in np.argsort(floors.min(axis=0, initial=np.inf), kind="stable").tolist():
-            rows = np.flatnonzero(floors[:, other] < found)
-            if not len(rows):
+            matters = floors[:, other] < proven
+            if sign_only and searched:
+                matters &= (floors[:, other] <= 0) & (proven > 0)
+            if not len(rows := np.flatnonzero(matters)):
                 continue
-            # The k-th rival gets 1/k of half the budget, so the total grows only as log(classes).
+            # The k-th rival gets 1/k of half the budget, so all branching grows only as log(classes).
             searched += 1
             budget = self._budget // (2 * searched)
-            least = self._ratio(label, other).minimum(low[rows], high[rows], budget, found[rows], sign_only)
-            bound = np.maximum(least.bound, floors[rows, other])
-            value[rows] = np.minimum(value[rows], bound)
-            settled[rows] = np.minimum(settled[rows], np.where(least.exact, np.inf, bound))
+            least = self._least_lead(label, other, low[rows], high[rows], budget, found[rows], sign_only)
+            floors[rows, other] = np.maximum(floors[rows, other], least.bound)
+            exact[rows, other] = least.exact
+            proven[rows] = np.minimum(proven[rows], floors[rows, other])
             worse = least.found < found[rows]
             rows = rows[worse]
             found[rows], rival[rows], corner[rows] = least.found[worse], other, least.corner[worse]
-        return Margin(restore_infinities(value, horizon), rival, corner, settled >= found)
+        value = floors.min(axis=1)
+        attained = np.asarray((exact & (floors == value[:, None])).any(axis=1))
+        return Margin(restore_infinities(value, horizon), rival, corner, attained)
+
+    def _least_lead(
+        self, label: int, rival: int, low: Floats, high: Floats, budget: int, enough: Floats, sign_only: bool
+    ) -> Minimum:
+        least = self._ratio(label, rival).minimum(low, high, budget, enough, sign_only)
+        # Where the search left the sign open, the two marginals' own bounds may still lie apart.
+        if (open_ := (least.bound <= 0) & (least.found > 0)).any():
+            lead = self._model.decoupled_lead(self._atoms[label], self._atoms[rival], low[open_], high[open_])
+            least.bound[open_] = np.maximum(least.bound[open_], lead)
+        return least
 
     def _floors(self, label: int, low: Floats, high: Floats) -> Floats:
         """Lower bounds [rows, classes] on the lead over every rival at once; inf for the label itself."""
         oracle = self._model.oracle
-        least, most = relaxed_literals(low, high, low + high > 0)
+        _, shares = oracle.marginals(literals_at((low + high) / 2))
+        least, most = relaxed_literals(low, high, shares[:, : low.shape[1], 1] > 0.5)
         own = oracle.log_sum(least, Event(self._atoms[label], True))
         total, shares = oracle.marginals(most)
         rivals = total[:, None] + np.log(shares[:, self._atoms, 1] + UNDERFLOW)
@@ -122,5 +142,8 @@ class Decision:
     def _find_sides(self, label: int) -> tuple[Bools, Bools]:
         if (world := self._single_world(label)) is not None:
             return world.truth & world.contested, ~world.truth & world.contested
+        if len(self._atoms) > _MAX_CLASSES_FOR_SIDES:
+            both = np.ones(self._model.sensed, dtype=np.bool_)
+            return both, both
         each = [self._ratio(label, rival).directions for rival in range(len(self._atoms)) if rival != label]
         return ~np.all([d.falling for d in each], axis=0), ~np.all([d.rising for d in each], axis=0)

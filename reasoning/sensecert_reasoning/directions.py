@@ -4,19 +4,21 @@ The slope in the weight of atom x is P(x | A) - P(x | B). Each test here settles
 """
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from math import fsum, inf
 
 import numpy as np
 
-from sensecert_reasoning.arrays import Bools, Floats, Ints
+from sensecert_reasoning.arrays import EPSILON, Bools, Floats, Ints, cache_size
 from sensecert_reasoning.oracle import Event, Oracle
 from sensecert_reasoning.rules import Atom, Count, Formula, Not, Rule
 
 # Wider rules are not looked into: they are taken to pull an atom either way with their whole weight.
 _MAX_INSPECTED_ATOMS = 32
+# An atom's state within an event is 0 or 1 where the event forces it.
+_UNKNOWN = 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,14 +39,25 @@ class Directions:
 class Structure:
     """What the rules of one network say about directions."""
 
-    def __init__(self, rules: Sequence[Rule], atoms: Sequence[str], sensed: int, oracle: Oracle) -> None:
+    def __init__(
+        self,
+        rules: Sequence[Rule],
+        definitions: Mapping[str, Formula],
+        atoms: Sequence[str],
+        sensed: int,
+        oracle: Oracle,
+    ) -> None:
+        self._definitions = definitions
         self._rules, self._atoms, self._sensed, self._oracle = rules, atoms, sensed, oracle
         self._index = {name: index for index, name in enumerate(atoms)}
         self._rules_of: defaultdict[str, list[Rule]] = defaultdict(list)
         for rule in rules:
             for name in rule.atoms:
                 self._rules_of[name].append(rule)
-        self._pulls = lru_cache(maxsize=max(2, (1 << 21) // max(sensed, 1)))(self._find_pulls)
+        self._pulls = lru_cache(cache_size(2 * sensed))(self._find_pulls)
+        self._pull_on = lru_cache(4 * sensed)(self._find_pull_on)
+        self.slack = 2 * EPSILON * sum(abs(rule.weight or 0.0) * len(rule.atoms) for rule in rules)
+        """The most that a ratio can move against its directions, where unequal pulls round to a tie."""
 
     def directions(self, top: Event, bottom: Event) -> Directions:
         """The directions of log P(top) - log P(bottom)."""
@@ -54,7 +67,7 @@ class Structure:
         apart = (component != component[top.atom]) & (component != component[bottom.atom])
         found |= Directions(apart[: self._sensed], apart[: self._sensed])
         if top.atom == bottom.atom and not (found.rising | found.falling).all():
-            sign = self._gauge(top)[: self._sensed]
+            sign = self._gauge(top.atom)[: self._sensed] * (top.value - bottom.value)
             found |= Directions(sign > 0, sign < 0)
         return found
 
@@ -73,6 +86,16 @@ class Structure:
                 parent[root(self._index[name])] = root(self._index[rule.atoms[0]])
         return np.array([root(atom) for atom in range(len(parent))])
 
+    @cached_property
+    def _neighbours(self) -> list[Ints]:
+        """For each sensed atom, the atoms that share an inspected rule with it."""
+        found = []
+        for name in self._atoms[: self._sensed]:
+            rules = [rule for rule in self._rules_of.get(name, ()) if len(rule.atoms) <= _MAX_INSPECTED_ATOMS]
+            near = {self._index[other] for rule in rules for other in rule.atoms}
+            found.append(np.array(sorted(near), dtype=np.intp))
+        return found
+
     def _find_pulls(self, given: Event) -> tuple[Floats, Floats]:
         """The range [n] of what the rules add to each atom's log-odds, over the worlds of `given`.
 
@@ -81,34 +104,52 @@ class Structure:
         can_fail, can_hold = self._oracle.support(given).T
         least = np.where(can_fail, -inf, inf)[: self._sensed]
         most = np.where(can_hold, inf, -inf)[: self._sensed]
-        known = {self._atoms[atom]: bool(can_hold[atom]) for atom in np.flatnonzero(can_fail != can_hold)}
-        for atom in np.flatnonzero(least < most):
-            name = self._atoms[atom]
-            pulls = [_pull(rule, name, known) for rule in self._rules_of.get(name, ())]
-            least[atom], most[atom] = fsum(low for low, _ in pulls), fsum(high for _, high in pulls)
+        state = np.where(can_fail & can_hold, _UNKNOWN, can_hold).astype(np.uint8)
+        for atom in np.flatnonzero(least < most).tolist():
+            least[atom], most[atom] = self._pull_on(atom, state[self._neighbours[atom]].tobytes())
         return least, most
 
-    def _gauge(self, start: Event) -> Floats:
-        """Signs [atoms] under which every rule connected to `start` is attractive; all 0 if there are none.
+    def _find_pull_on(self, atom: int, neighbours: bytes) -> tuple[float, float]:
+        states = zip(self._neighbours[atom].tolist(), neighbours, strict=True)
+        known = {self._atoms[other]: bool(state) for other, state in states if state != _UNKNOWN}
+        name = self._atoms[atom]
+        pulls = [_pull(rule, name, known) for rule in self._rules_of.get(name, ())]
+        return fsum(least for least, _ in pulls), fsum(most for _, most in pulls)
 
-        By the FKG inequality, `start` is then positively correlated with each atom taken with its sign.
+    def _gauge(self, atom: int) -> Floats:
+        """Signs [atoms] under which the atom's formula is increasing and all rules near it are attractive.
+
+        By the FKG inequality the formula is then positively correlated with each atom, taken with its sign.
+        All signs are 0 if there are none that work.
         """
         signs = np.zeros(len(self._atoms))
-        signs[start.atom] = 1 if start.value else -1
-        waiting = [self._atoms[start.atom]]
+        name = self._atoms[atom]
+        waiting = list(_polarities(self._definitions.get(name, Atom(name)), 1))
         while waiting:
-            name = waiting.pop()
-            for rule in self._rules_of.get(name, ()):
-                if len(rule.atoms) > 2:
-                    return np.zeros_like(signs)
-                for other in set(rule.atoms) - {name}:
-                    wanted = signs[self._index[name]] * _coupling(rule)
-                    if wanted * signs[self._index[other]] < 0:
-                        return np.zeros_like(signs)
-                    if wanted and not signs[self._index[other]]:
-                        signs[self._index[other]] = wanted
-                        waiting.append(other)
+            name, sign = waiting.pop()
+            if sign and signs[self._index[name]] == sign:
+                continue
+            rules = [rule for rule in self._rules_of.get(name, ()) if rule.atoms[-1] not in self._definitions]
+            if not sign or signs[self._index[name]] or any(len(rule.atoms) > 2 for rule in rules):
+                return np.zeros_like(signs)
+            signs[self._index[name]] = sign
+            for rule in rules:
+                if len(rule.atoms) == 2 and (coupling := _coupling(rule)):
+                    waiting.append((rule.atoms[rule.atoms[0] == name], sign * coupling))
         return signs
+
+
+def _polarities(formula: Formula, sign: int) -> Iterator[tuple[str, int]]:
+    """Each mention of an atom, with 1 where it can only help the formula, -1 where only hurt, else 0."""
+    match formula:
+        case Atom(name):
+            yield name, sign
+        case Not(operand):
+            yield from _polarities(operand, -sign)
+        case Count(operands, least, most):
+            slope = 1 if most >= len(operands) else -1 if least <= 0 else 0
+            for operand in operands:
+                yield from _polarities(operand, sign * slope)
 
 
 def _pull(rule: Rule, name: str, known: dict[str, bool]) -> tuple[float, float]:
@@ -122,7 +163,7 @@ def _pull(rule: Rule, name: str, known: dict[str, bool]) -> tuple[float, float]:
     return min(changes), max(changes)
 
 
-def _coupling(rule: Rule) -> float:
+def _coupling(rule: Rule) -> int:
     """1 if a rule over two atoms favours their agreeing, -1 if their differing, and 0 if neither."""
     first, second = rule.atoms
     agree, differ = (

@@ -1,42 +1,57 @@
 """Rules compiled for inference, and the bounds on any one of their atoms."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 
 import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import expit, log_expit
 
-from sensecert_reasoning.arrays import HUGE, Bools, Floats, is_possible, restore_infinities
-from sensecert_reasoning.box import Bounds, Box
+from sensecert_reasoning.arrays import (
+    EPSILON,
+    HUGE,
+    Bools,
+    Floats,
+    cache_size,
+    is_possible,
+    restore_infinities,
+)
+from sensecert_reasoning.box import Bounds, Box, weight_rows
 from sensecert_reasoning.conflict import contradiction
 from sensecert_reasoning.diagram import compile_diagram
 from sensecert_reasoning.directions import Structure
-from sensecert_reasoning.errors import RulesError
+from sensecert_reasoning.errors import Place, RulesError
 from sensecert_reasoning.oracle import Event, Oracle, literals_at
-from sensecert_reasoning.rules import Rules
+from sensecert_reasoning.rules import Atom, Formula, Rule, Rules, equivalent
 from sensecert_reasoning.search import Ratio
 from sensecert_reasoning.single_world import SingleWorld
 
 
 def evidence(low: Floats, high: Floats) -> Bools:
     """Which intervals [rows, n] are a point at infinity."""
-    return (low == HUGE) | (high == -HUGE)
-
-
-def cache_size(cells: int) -> int:
-    """How many tables of `cells` numbers a cache may hold: some 16 MB of them."""
-    return max(1, min(1024, (1 << 21) // max(cells, 1)))
+    return (low >= HUGE) | (high <= -HUGE)
 
 
 class Model:
-    """An oracle with what is known of its structure. The first `sensed` of `atoms` carry weights."""
+    """An oracle with what is known of its structure. The first `sensed` of `atoms` carry weights.
 
-    def __init__(self, rules: Rules, atoms: Sequence[str], sensed: int) -> None:
+    `definitions` adds atoms, after the others, that no rule names and that each stand for a formula.
+    """
+
+    def __init__(
+        self, rules: Rules, atoms: Sequence[str], sensed: int, definitions: Mapping[str, Formula]
+    ) -> None:
+        defining = (
+            Rule(equivalent(f, Atom(name)), None, Place(rules.source), name)
+            for name, f in definitions.items()
+        )
+        rules, atoms = Rules((*rules, *defining), rules.source), (*atoms, *definitions)
         diagram = compile_diagram(rules.rules, atoms, rules.source)
         if diagram is None:
             raise contradiction(rules)
         self.atoms, self.sensed = atoms, sensed
         self.oracle = Oracle(diagram, atoms)
-        self._structure = Structure(rules.rules, atoms, sensed, self.oracle)
+        self._structure = Structure(rules.rules, definitions, atoms, sensed, self.oracle)
         self._soft_total = sum(abs(rule.weight or 0.0) for rule in rules)
         worlds = self.oracle.worlds
         self._odds = lru_cache(cache_size(len(atoms)))(self._find_odds)
@@ -45,14 +60,22 @@ class Model:
         )
 
     def ratio(self, top: Event, bottom: Event) -> Ratio:
-        return Ratio(self.oracle, top, bottom, self._structure.directions(top, bottom))
+        return Ratio(self.oracle, top, bottom, self._structure.directions(top, bottom), self._structure.slack)
 
-    def marginals(self, atoms: Sequence[int], point: Box) -> Floats:
-        """The probabilities [..., atoms] at a box that is a point."""
-        weights, _ = point.rows(self.sensed)
-        log_sum, probabilities = self.oracle.marginals(literals_at(weights))
-        self._require_a_world(log_sum, weights, weights)
-        return np.minimum(probabilities[:, atoms, 1], 1.0).reshape(*point.low.shape[:-1], len(atoms))
+    def marginal(self, atom: int, weights: ArrayLike) -> Floats:
+        """The probability [...] of one atom at weights [..., n]."""
+        rows, shape = weight_rows(weights, self.sensed)
+        if_false, if_true = self.oracle.log_sums_by_value(literals_at(rows), atom)
+        self._require_a_world(np.maximum(if_false, if_true), rows, rows)
+        probability: Floats = expit(if_true - if_false)
+        return probability.reshape(shape)
+
+    def marginals(self, atoms: Sequence[int], weights: ArrayLike) -> Floats:
+        """The probabilities [..., atoms] of many, in one pass forward and one back."""
+        rows, shape = weight_rows(weights, self.sensed)
+        log_sum, probabilities = self.oracle.marginals(literals_at(rows))
+        self._require_a_world(log_sum, rows, rows)
+        return np.minimum(probabilities[:, atoms, 1], 1.0).reshape(*shape, len(atoms))
 
     def bounds(self, atom: int, box: Box, budget: int) -> Bounds:
         """Bounds on the probability of one atom."""
@@ -63,12 +86,19 @@ class Model:
             exact = np.ones(len(low), dtype=np.bool_)
         else:
             low, high, horizon = self.truncate(low, high)
-            never = np.full(len(low), np.inf)
-            least, most = (r.minimum(low, high, budget, never, sign_only=False) for r in self._odds(atom))
+            least, most = (ratio.minimum(low, high, budget) for ratio in self._odds(atom))
             lower, upper = restore_infinities(least.bound, horizon), -restore_infinities(most.bound, horizon)
             exact = least.exact & most.exact
         shape = box.low.shape[:-1]
         return Bounds.from_log_odds(lower.reshape(shape), upper.reshape(shape), exact.reshape(shape))
+
+    def decoupled_lead(self, atom: int, rival: int, low: Floats, high: Floats) -> Floats:
+        """A lower bound [rows] on log P(atom) - log P(rival), each taken at its own worst corner."""
+        least = log_expit(self._odds(atom)[0].minimum(low, high, budget=0).bound)
+        most = log_expit(-self._odds(rival)[1].minimum(low, high, budget=0).bound)
+        # Both are at most 0, so this rounds the difference down.
+        lead: Floats = least * (1 + 8 * EPSILON) - np.maximum(most, -HUGE) * (1 - 8 * EPSILON) - EPSILON
+        return lead
 
     def truncate(self, low: Floats, high: Floats) -> tuple[Floats, Floats, Floats]:
         """Finite boxes with the same extremes, and the `horizon` [rows] past which a log ratio is infinite.
@@ -96,6 +126,7 @@ class Model:
             )
 
     def _find_odds(self, atom: int) -> tuple[Ratio, Ratio]:
+        """The log-odds for the atom, and against it."""
         odds = self.ratio(Event(atom, True), Event(atom, False))
         return odds, odds.inverse()
 

@@ -12,7 +12,7 @@ from sensecert_reasoning.decision import Decision
 from sensecert_reasoning.errors import Place, RulesError, suggestion
 from sensecert_reasoning.model import Model
 from sensecert_reasoning.parser import parse_formula
-from sensecert_reasoning.rules import Atom, Rule, Rules, equivalent, mentions
+from sensecert_reasoning.rules import Atom, Rules, mentions
 from sensecert_reasoning.search import DEFAULT_BUDGET
 
 # A compound query holds a compiled model of its own, so few are kept.
@@ -43,13 +43,13 @@ class MarkovNetwork:
         self._index = {name: index for index, name in enumerate(self.atoms)}
         for rule in rules:
             self._require_known(mentions(rule.formula), rule.place)
-        self._model = Model(rules, self.atoms, len(self.sensed))
+        self._model = Model(rules, self.atoms, len(self.sensed), {})
         self._query = lru_cache(_CACHED_QUERIES)(self._compile_query)
 
     def marginal(self, query: str, weights: ArrayLike) -> Floats:
         """The probability [...] of a formula at weights [..., n]. An infinite weight is evidence."""
         model, atom = self._query(query)
-        return model.marginals([atom], Box(weights, weights))[..., 0]
+        return model.marginal(atom, weights)
 
     def bounds(self, query: str, box: Box) -> Bounds:
         """Bounds on the probability of a formula, over the points of the box where it is defined."""
@@ -74,9 +74,7 @@ class MarkovNetwork:
         if isinstance(formula, Atom):
             return self._model, self._index[formula.name]
         # The query's own text is a name that no atom has.
-        definition = Rule(equivalent(formula, Atom(query)), None, place, query)
-        rules = Rules((*self.rules, definition), self.rules.source)
-        return Model(rules, (*self.atoms, query), len(self.sensed)), len(self.atoms)
+        return Model(self.rules, self.atoms, len(self.sensed), {query: formula}), len(self.atoms)
 
     def _require_known(self, atoms: Iterable[Atom], place: Place | str) -> None:
         for atom in atoms:

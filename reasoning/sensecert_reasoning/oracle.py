@@ -7,7 +7,7 @@ Weights arrive as `literals` [rows, n, 2]: the log factor, at most 0, of each se
 being true. Atoms are numbered with the sensed ones first.
 """
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from math import log
@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sensecert_reasoning.arrays import EPSILON, HUGE, Bools, Floats, Ints, is_possible
-from sensecert_reasoning.diagram import Diagram, Edge
+from sensecert_reasoning.diagram import Diagram, Layer
 
 # Below this many rows, a stage costs less than the NumPy calls that run it.
 _STAGE_ROWS = 64
@@ -25,6 +25,8 @@ _FEW_WORLDS = 256
 _MAX_TABLE_CELLS = 1 << 22
 # Batches are cut so that a pass holds about this many numbers.
 _BATCH_CELLS = 1 << 20
+
+_SIGNS = np.array([-1.0, 1.0])
 
 
 class Event(NamedTuple):
@@ -36,7 +38,8 @@ class Event(NamedTuple):
 
 def literals_at(weights: Floats) -> Floats:
     """The literals [rows, n, 2] of weights [rows, n]."""
-    return np.minimum(np.stack([-weights, weights], axis=-1), 0.0)
+    literals: Floats = np.minimum(weights[..., None] * _SIGNS, 0.0)
+    return literals
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +47,7 @@ class _Grouping:
     """Sums a stage's rows by the state at one of their ends."""
 
     state: Ints  # [rows]
-    order: Ints
+    order: Ints | None  # None when the rows are already sorted by state
     starts: Ints
     sorted_state: Ints
 
@@ -52,13 +55,18 @@ class _Grouping:
     def by(state: Ints) -> "_Grouping":
         order = np.argsort(state, kind="stable")
         sizes = np.bincount(state)
-        return _Grouping(state, order, np.cumsum(sizes) - sizes, state[order])
+        return _Grouping(
+            state, order if (np.diff(state) < 0).any() else None, np.cumsum(sizes) - sizes, state[order]
+        )
 
     def log_sums(self, scores: Floats) -> Floats:
         """[rows, batch] to [states, batch]."""
-        scores = scores.take(self.order, axis=0)
+        if self.order is not None:
+            scores = scores.take(self.order, axis=0)
+        if len(self.starts) == len(scores):
+            return scores
         peak = np.maximum.reduceat(scores, self.starts)
-        scores -= peak.take(self.sorted_state, axis=0)
+        scores = scores - peak.take(self.sorted_state, axis=0)
         sums: Floats = peak + np.log(np.add.reduceat(np.exp(scores, out=scores), self.starts))
         return sums
 
@@ -108,7 +116,8 @@ class Oracle:
 
     def rounding_error(self, log_sum: Floats) -> Floats:
         """A bound on the floating-point error in a log sum; docs/reasoning.md derives it."""
-        return EPSILON * (self._depth * (np.abs(log_sum) + 2 * self.entropy + 1) + self._rows)
+        error: Floats = EPSILON * (self._depth * (np.abs(log_sum) + 2 * self.entropy + 1) + self._rows)
+        return error
 
     def share_error(self, log_weight: Floats) -> Floats:
         """The same for the log of a total times a marginal, which takes two passes and the total's error."""
@@ -117,6 +126,16 @@ class Oracle:
     def log_sum(self, literals: Floats, given: Event | None = None) -> Floats:
         """The log of the total weight [rows] of the worlds in `given`, or of all worlds."""
         return np.concatenate([self._forward(part)[1] for part in self._batches(literals, given)])
+
+    def log_sums_by_value(self, literals: Floats, atom: int) -> Floats:
+        """`log_sum` [2, rows] with the atom false, and with it true."""
+        found = []
+        for part in self._batches(literals, None):
+            rows, at = part.shape[1], 2 * self._position[atom]
+            both = np.concatenate([part, part], axis=1)
+            both[at + 1, :rows] = both[at, rows:] = -HUGE
+            found.append(self._forward(both)[1].reshape(2, rows))
+        return np.concatenate(found, axis=1)
 
     def marginals(self, literals: Floats, given: Event | None = None) -> tuple[Floats, Floats]:
         """`log_sum`, and the probability [rows, atoms, 2] of each atom's two values within `given`."""
@@ -173,47 +192,50 @@ class Oracle:
                 remaining = stage.sources.log_sums(onward)
 
 
-def _count_paths(layers: list[list[Edge]]) -> int:
+def _count_paths(layers: list[Layer]) -> int:
     paths = {0: 1}
-    for edges in layers:
+    for layer in layers:
         arriving: defaultdict[int, int] = defaultdict(int)
-        for source, _, target, _ in edges:
+        for source, _, target, _ in layer.edges:
             arriving[target] += paths[source]
         paths = arriving
     return paths[0]
 
 
-def _fuse(layers: list[list[Edge]], max_rows: int) -> Iterator[_Stage]:
+def _fuse(layers: list[Layer], max_rows: int) -> Iterator[_Stage]:
     """Cuts the layers into stages of at most `max_rows` rows, or twice their first layer's edges."""
-    start = 0
-    while True:
-        sources = np.arange(1 + max(edge[0] for edge in layers[start]) if layers else 1)
-        targets, penalty = sources, np.zeros(len(sources))
-        steps: list[tuple[Ints, Ints]] = []
-        for index in range(start, len(layers)):
-            follow, cost = _transitions(layers[index])
-            parent, value = np.nonzero(follow[targets] >= 0)
-            if len(parent) > max(max_rows, 2 * len(layers[start])):
+    waiting, start = deque(layers), 0
+    while waiting:
+        limit = max(max_rows, 2 * len(waiting[0].edges))
+        sources = targets = np.unique([edge[0] for edge in waiting[0].edges])
+        penalty = np.zeros(len(sources))
+        steps = []
+        while waiting:
+            follow, cost = _transitions(waiting[0])
+            parent, choice = np.nonzero(follow[targets] >= 0)
+            if len(parent) > limit:
                 break
-            taken = (targets[parent], value)
+            taken = (targets[parent], choice)
             sources, targets, penalty = sources[parent], follow[taken], penalty[parent] + cost[taken]
-            steps.append((parent, value))
-        holds = np.zeros((len(targets), len(steps), 2))
-        ancestor = rows = np.arange(len(targets))
-        for index, (parent, value) in reversed(list(enumerate(steps))):
-            holds[rows, index, value[ancestor]] = 1
+            steps.append((parent, choice, waiting.popleft().atoms))
+        # Rows are sorted by target, which spares the forward pass a shuffle.
+        ancestor = order = np.argsort(targets, kind="stable")
+        columns = []
+        for parent, choice, atoms in reversed(steps):
+            columns.append(choice[ancestor, None] == np.arange(atoms))
             ancestor = parent[ancestor]
-        span = slice(2 * start, 2 * (start + len(steps)))
-        table = holds.reshape(len(rows), 2 * len(steps))
-        yield _Stage(span, table, penalty[:, None], _Grouping.by(sources), _Grouping.by(targets))
-        start += len(steps)
-        if start == len(layers):
-            return
+        values = np.concatenate(columns[::-1], axis=1)
+        holds = np.stack([~values, values], axis=2).reshape(len(order), -1).astype(np.float64)
+        span = slice(start, start := start + holds.shape[1])
+        yield _Stage(
+            span, holds, penalty[order, None], _Grouping.by(sources[order]), _Grouping.by(targets[order])
+        )
 
 
-def _transitions(edges: list[Edge]) -> tuple[Ints, Floats]:
-    """The target (-1 for none) and the penalty of each [state, value]."""
-    source, value, target, penalty = zip(*edges, strict=True)
-    follow, cost = np.full((max(source) + 1, 2), -1), np.zeros((max(source) + 1, 2))
-    follow[source, value], cost[source, value] = target, penalty
+def _transitions(layer: Layer) -> tuple[Ints, Floats]:
+    """The target (-1 for none) and the penalty of each [state, choice]."""
+    source, choice, target, penalty = zip(*layer.edges, strict=True)
+    shape = (max(source) + 1, layer.atoms + 1)
+    follow, cost = np.full(shape, -1), np.zeros(shape)
+    follow[source, choice], cost[source, choice] = target, penalty
     return follow, cost

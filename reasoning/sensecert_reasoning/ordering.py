@@ -1,7 +1,7 @@
 """Orders of the atoms that tend to keep a diagram narrow. Each suits another shape of rules."""
 
-from collections import Counter, defaultdict, deque
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 
 from sensecert_reasoning.rules import Rule
 
@@ -16,35 +16,43 @@ def candidate_orders(rules: Sequence[Rule], atoms: Sequence[str]) -> list[tuple[
     groups = [rule.atoms for rule in rules if len(rule.atoms) > _LINK_WIDTH]
     groups.sort(key=lambda group: -sum(degree[name] for name in group) / len(group))
     links = [rule for rule in rules if len(rule.atoms) <= _LINK_WIDTH]
-    starts = (
+    starts: tuple[Iterable[str], ...] = (
         [name for group in groups for name in group],
-        _walk(links, written, degree, depth_first=True),
-        _walk(rules, written, degree, depth_first=False),
+        _depth_first(_spanning_forest(links, written)),
+        _spanning_forest(rules, written),
         [],
     )
     return list(dict.fromkeys(tuple(dict.fromkeys((*start, *written, *atoms))) for start in starts))
 
 
-def _walk(rules: Sequence[Rule], roots: list[str], degree: Counter[str], depth_first: bool) -> Iterator[str]:
-    """Atoms as a search of the rules meets them, the least connected neighbour first."""
+def _spanning_forest(rules: Sequence[Rule], roots: Sequence[str]) -> dict[str, str | None]:
+    """The parent of each atom, in the order of a breadth-first search along the rules."""
     rules_of = defaultdict(list)
     for index, rule in enumerate(rules):
         for name in rule.atoms:
             rules_of[name].append(index)
-    seen: set[str] = set()
+    parents: dict[str, str | None] = {}
     entered: set[int] = set()
     for root in roots:
-        waiting = deque([root])
-        while waiting:
-            name = waiting.popleft()
-            if name in seen:
-                continue
-            seen.add(name)
-            yield name
-            near = [other for i in rules_of[name] if i not in entered for other in rules[i].atoms]
+        parents.setdefault(root, None)
+        reached = [root]
+        for name in reached:
+            near = (other for index in rules_of[name] if index not in entered for other in rules[index].atoms)
+            children = {other: name for other in near if other not in parents}
             entered.update(rules_of[name])
-            near.sort(key=degree.__getitem__)
-            if depth_first:
-                waiting.extendleft(reversed(near))
-            else:
-                waiting.extend(near)
+            parents |= children
+            reached += children
+    return parents
+
+
+def _depth_first(parents: dict[str, str | None]) -> Iterator[str]:
+    """The forest with each largest subtree last, so that at most log2(atoms) ancestors wait at a time."""
+    size: Counter[str | None] = Counter()
+    children = defaultdict(list)
+    for name, parent in reversed(parents.items()):
+        size[parent] += size[name] + 1
+        children[parent].append(name)
+    waiting = children[None]
+    while waiting:
+        yield (name := waiting.pop())
+        waiting += sorted(children[name], key=lambda child: -size[child])

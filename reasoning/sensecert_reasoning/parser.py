@@ -25,7 +25,7 @@ from sensecert_reasoning.rules import (
 
 # Formulas are walked by recursion, so their depth must stay well inside Python's stack.
 MAX_DEPTH = 64
-MAX_CHARACTERS = 4_000_000
+MAX_CHARACTERS = 2_000_000
 
 _GRAMMAR = r"""
 rules: (rule? _NEWLINE)* rule?
@@ -105,6 +105,10 @@ def parse_formula(text: str, source: str = "<query>") -> Formula:
     return reader.formula(reader.parse(text, "query").children[0])
 
 
+class _TooDeepError(Exception):
+    """Carries the bracket that is one too many out of the lexer."""
+
+
 class _JoinBracketedLines(PostLex):
     """Lets a rule run over several lines while a bracket is open."""
 
@@ -112,6 +116,8 @@ class _JoinBracketedLines(PostLex):
         depth = 0
         for token in stream:
             depth += (token.type == "_OPEN") - (token.type == "_CLOSE")
+            if depth > MAX_DEPTH:
+                raise _TooDeepError(token)
             if depth <= 0 or token.type != "_NEWLINE":
                 yield token
 
@@ -141,6 +147,8 @@ class _Reader:
             )
         try:
             return _lark().parse(text, start)
+        except _TooDeepError as error:
+            raise self.too_deep(error.args[0]) from None
         except UnexpectedCharacters as error:
             place = Place(self.source, error.line, error.column)
             problem = f"found {error.char!r}, expected an atom or one of ! ^ & v | => <=> ( ) , . //"
@@ -155,6 +163,12 @@ class _Reader:
     def place(self, node: Tree[Token] | Token) -> Place:
         start = node.meta if isinstance(node, Tree) else node
         return Place(self.source, start.line or 1, start.column or 1)
+
+    def too_deep(self, node: Tree[Token] | Token) -> TooLargeError:
+        return TooLargeError(
+            f"{self.place(node)}: found a formula nested more than {MAX_DEPTH} deep; "
+            "name a part of it with an interior atom"
+        )
 
     def rule(self, tree: Tree[Token], lines: list[str]) -> Rule:
         weight, body, period = tree.children
@@ -173,10 +187,7 @@ class _Reader:
         if isinstance(node, Token):
             return Atom(str(node), self.place(node))
         if depth >= MAX_DEPTH:
-            raise TooLargeError(
-                f"{self.place(node)}: found a formula nested more than {MAX_DEPTH} deep; "
-                "name a part of it with an interior atom"
-            )
+            raise self.too_deep(node)
         if node.data == "negation":
             return Not(self.formula(node.children[1], depth + 1))
         if node.data == "call":

@@ -1,10 +1,16 @@
 """What is left of a formula as its atoms are assigned in a fixed order."""
 
+from bisect import bisect_left
 from collections.abc import Iterable, Mapping
+from functools import cache
 
 from sensecert_reasoning.rules import Atom, Count, Formula, Not
 
 TRUE, FALSE = 1, -1
+
+# At most one atom of a layer is true. This is what is left when none is, and by the true atom's position
+# where that leaves something else.
+Branches = tuple[int, dict[int, int]]
 
 
 class Residuals:
@@ -19,7 +25,7 @@ class Residuals:
         """Operands handled so far."""
         self._counts: dict[int, tuple[tuple[int, ...], int, int]] = {}
         self._numbers: dict[tuple[tuple[int, ...], int, int], int] = {}
-        self._branches: dict[int, tuple[int, int]] = {}
+        self._branches: dict[int, Branches] = {}
 
     def number(self, formula: Formula) -> int:
         match formula:
@@ -30,23 +36,34 @@ class Residuals:
             case Count(operands, least, most):
                 return self._count(map(self.number, operands), (), least, most)
 
-    def branches(self, number: int) -> tuple[int, int]:
-        """What is left when the formula's earliest atom is false, and when it is true."""
+    def branches(self, number: int, end: int) -> Branches:
+        """What is left of a formula after the layer that holds its earliest atom and stops before `end`."""
         if number not in self._branches:
-            if_false, if_true = self._split(abs(number))
-            self._branches[number] = (if_false, if_true) if number > 0 else (-if_false, -if_true)
+            if number < 0:
+                default, changed = self.branches(-number, end)
+                self._branches[number] = -default, {position: -left for position, left in changed.items()}
+            else:
+                self._branches[number] = self._split(number, end)
         return self._branches[number]
 
-    def _split(self, number: int) -> tuple[int, int]:
+    def _split(self, number: int, end: int) -> Branches:
         if number not in self._counts:
-            return FALSE, TRUE
+            return FALSE, {self.first[number]: TRUE}
         operands, least, most = self._counts[number]
-        touched = 1
-        while touched < len(operands) and self.first[operands[touched]] == self.first[number]:
-            touched += 1
-        if_false, if_true = zip(*map(self.branches, operands[:touched]), strict=True)
-        rest = operands[touched:]
-        return self._count(if_false, rest, least, most), self._count(if_true, rest, least, most)
+        touched = bisect_left(operands, end, key=self.first.__getitem__)
+        parts, rest = [self.branches(operand, end) for operand in operands[:touched]], operands[touched:]
+
+        @cache
+        def left(*fresh: int) -> int:
+            return self._count(fresh, rest, least, most)
+
+        def left_with(position: int) -> int:
+            fresh = (changed.get(position, default) for default, changed in parts)
+            return left(*(operand for operand in fresh if operand != FALSE))
+
+        positions = {position for _, changed in parts for position in changed}
+        self.work += len(positions) * touched
+        return left_with(end), {position: left_with(position) for position in positions}
 
     def _count(self, fresh: Iterable[int], rest: tuple[int, ...], least: int, most: int) -> int:
         """The count over `fresh` and `rest`; `rest` holds no constant and is sorted by earliest atom."""

@@ -8,7 +8,7 @@ from sensecert_reasoning.arrays import EPSILON, Bools, Floats, is_possible
 from sensecert_reasoning.directions import Directions
 from sensecert_reasoning.oracle import Event, Oracle, literals_at
 
-# The work allowed for one box, in units of Oracle.cost: about a second.
+# The work allowed for one box, in units of Oracle.cost: about a quarter of a second.
 DEFAULT_BUDGET = 4_000_000
 # What the NumPy calls of one stage cost in the same units, however small the batch.
 _STAGE_COST = 200
@@ -47,11 +47,14 @@ class Ratio:
     top: Event
     bottom: Event
     directions: Directions
+    slack: float  # how far the ratio may move against its directions
 
     def inverse(self) -> "Ratio":
-        return Ratio(self.oracle, self.bottom, self.top, self.directions.reversed())
+        return Ratio(self.oracle, self.bottom, self.top, self.directions.reversed(), self.slack)
 
-    def minimum(self, low: Floats, high: Floats, budget: int, enough: Floats, sign_only: bool) -> Minimum:
+    def minimum(
+        self, low: Floats, high: Floats, budget: int, enough: Floats | None = None, sign_only: bool = False
+    ) -> Minimum:
         """The minimum over finite boxes [rows, n]. It is -inf wherever evidence rules `top` out.
 
         A row's search stops once its bound reaches `enough` [rows]; with `sign_only`, also once the sign of
@@ -65,9 +68,9 @@ class Ratio:
         bound = found - error
         for row in np.flatnonzero((start < end).any(axis=1) & np.isfinite(found)):
             bound[row], found[row], error[row], start[row] = self._search(
-                start[row], end[row], budget, enough[row], sign_only
+                start[row], end[row], budget, np.inf if enough is None else enough[row], sign_only
             )
-        return Minimum(bound, found, start > low, bound >= found - 2 * (error + _TOLERANCE))
+        return Minimum(bound - self.slack, found, start > low, bound >= found - 2 * (error + _TOLERANCE))
 
     def _at(self, weights: Floats) -> tuple[Floats, Floats]:
         """The ratio at points [rows, n], and a bound on its rounding error."""
@@ -84,7 +87,8 @@ class Ratio:
         Each round bounds all open branches together, closes those that cannot matter, and halves the rest.
         """
         low, high, pivot = start[None], end[None], (start + end > 0)[None]
-        proven, found, largest_error, point = np.inf, np.inf, 0.0, start
+        proven, point_error = np.inf, 0.0
+        found, found_error, point = np.inf, 0.0, start
         while len(low):
             budget -= self.oracle.cost * len(low) + _STAGE_COST * (self.oracle.stages + 4)
             top, bottom = (_Side.over(self.oracle, e, low, high, pivot) for e in (self.top, self.bottom))
@@ -94,19 +98,20 @@ class Ratio:
             trial = np.where(top.share < bottom.share, high, low)
             value, error = self._at(trial)
             if value.min() < found:
-                found, point = value.min(), trial[value.argmin()]
+                best = value.argmin()
+                found, found_error, point = value[best], error[best], trial[best]
             is_point = (low == high).all(axis=1)
             bound = np.where(is_point, value - error, top.least - bottom.most)
 
-            closed = is_point | (bound >= min(found - _TOLERANCE, enough))
+            closed = is_point | (bound >= min(found - 2 * found_error - _TOLERANCE, enough))
             if sign_only:
                 closed |= (bound > 0) | (found <= 0)
             if budget < 2 * self.oracle.cost * np.count_nonzero(~closed):
                 closed[:] = True
             proven = min(proven, bound.min(where=closed, initial=np.inf))
-            largest_error = max(largest_error, error.max(where=is_point, initial=0.0))
+            point_error = max(point_error, error.max(where=is_point, initial=0.0))
             low, high, pivot = _branch(low[~closed], high[~closed], (top.share + bottom.share)[~closed] / 2)
-        return proven, found, largest_error, point
+        return proven, found, max(found_error, point_error), point
 
 
 @dataclass(frozen=True, eq=False)

@@ -22,10 +22,12 @@ class SingleWorld:
     def least_leads(self, low: Floats, high: Floats) -> Floats:
         """Lower bounds [rows, others] on the log of this world's weight over each other's."""
         terms = np.where(self.truth, low, -high)
-        return (terms - self._error * np.abs(terms)) @ self._differs + (self._lead - self._lead_error)
+        terms -= self._error * np.abs(terms)
+        leads: Floats = terms @ self._differs + (self._lead - self._lead_error)
+        return leads
 
     def log_odds(self, low: Floats, high: Floats) -> tuple[Floats, Floats]:
-        """Lower and upper bounds [rows] on the log of this world's weight over that of the others together."""
+        """Lower and upper bounds [rows] on the log of this world's weight over the others' total."""
         terms = np.where(self.truth, high, -low)
         most_leads = (terms + self._error * np.abs(terms)) @ self._differs + (self._lead + self._lead_error)
         leads = np.concatenate([self.least_leads(low, high), most_leads])
