@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from itertools import product
 
 import numpy as np
-from scipy.special import log_expit, logsumexp
 
 from sensecert_reasoning import Box, MarkovNetwork, parse_rules
 
@@ -22,7 +21,7 @@ class Problem:
     def __post_init__(self):
         self.names = [f"x{i}" for i in range(self.size)]
         self.worlds = np.array(list(product([False, True], repeat=self.size)))
-        self.scores = np.zeros(len(self.worlds))
+        self.scores = np.zeros(len(self.worlds), dtype=np.longdouble)
         self.lines = []
 
     def literal(self, atom):
@@ -83,14 +82,16 @@ class Problem:
         if not keep.any():
             return np.full(len(weights), -np.inf)
         signed = np.where(self.worlds[keep, : self.sensed], weights[:, None], -weights[:, None])
-        return logsumexp(log_expit(signed).sum(axis=2) + self.scores[keep], axis=1)
+        # Extended precision keeps this reference's rounding below the engine's allowance for its own.
+        factors = -np.logaddexp(0, -signed.astype(np.longdouble))
+        return np.logaddexp.reduce(factors.sum(axis=2) + self.scores[keep], axis=1)
 
     def log_ratios(self, top, bottom, box):
         """log P(top) - log P(bottom) at each corner where it is not 0/0."""
         corners = np.array(list(product(*zip(box.low, box.high, strict=True))))
         above, below = self.log_sums(top, corners), self.log_sums(bottom, corners)
         defined = np.isfinite(above) | np.isfinite(below)
-        return above[defined] - below[defined]
+        return (above[defined] - below[defined]).astype(float)
 
 
 def random_problem(seed):
