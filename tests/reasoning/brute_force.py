@@ -81,9 +81,9 @@ class Problem:
         keep = truth & np.isfinite(self.scores)
         if not keep.any():
             return np.full(len(weights), -np.inf)
-        signed = np.where(self.worlds[keep, : self.sensed], weights[:, None], -weights[:, None])
         # Extended precision keeps this reference's rounding below the engine's allowance for its own.
-        factors = -np.logaddexp(0, -signed.astype(np.longdouble))
+        weights, values = weights.astype(np.longdouble)[:, None], self.worlds[keep, : self.sensed]
+        factors = np.where(values, -np.logaddexp(0, -weights), -np.logaddexp(0, weights))
         return np.logaddexp.reduce(factors.sum(axis=2) + self.scores[keep], axis=1)
 
     def log_ratios(self, top, bottom, box):
