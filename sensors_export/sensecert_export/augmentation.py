@@ -45,7 +45,7 @@ class Augmentation:
         return moved.clamp(1e-4, 1)  # above 0, so that every image has a brightness to divide by
 
     def _swap_background(self, images: Tensor) -> Tensor:
-        """Under heavy noise the scenery is often clearer than the object, and would be learnt in its place."""
+        """Under heavy noise the scenery can be clearer than the object, and be learnt in its place."""
         axis = torch.linspace(-1, 1, images.shape[-1], device=images.device)
         outside = ((axis[:, None].hypot(axis) - OBJECT_RADIUS) / OBJECT_EDGE).sigmoid()
         swapped = images.new_empty(len(images), 1, 1, 1).uniform_() < self.background

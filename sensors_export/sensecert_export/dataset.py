@@ -1,5 +1,6 @@
 """Labelled images, and a split that keeps near copies on one side."""
 
+import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -19,6 +20,8 @@ class Dataset:
     @classmethod
     def load(cls, path: Path) -> Self:
         """Read an .npz file of `images` (uint8 [N, H, W, 3]), `labels`, `groups` and `classes`."""
+        if not zipfile.is_zipfile(path):
+            raise ValueError(f"{path}: not an .npz file")
         with np.load(path) as file:
             if missing := {"images", "labels", "groups", "classes"} - set(file.files):
                 raise ValueError(f"{path}: lacks the arrays {', '.join(sorted(missing))}")
@@ -40,17 +43,21 @@ class Dataset:
     def __len__(self) -> int:
         return len(self.labels)
 
+    @property
+    def group_count(self) -> int:
+        return len(set(self.groups.tolist()))
+
     def to(self, device: torch.device) -> Self:
         return type(self)(
             self.images.to(device), self.labels.to(device), self.groups.to(device), self.classes
         )
 
     def split(self, every: int) -> tuple[Self, Self]:
-        """Return (training, validation), holding out one whole group in `every`, evenly across the classes."""
+        """Return (training, validation), holding out one whole group in `every`, class by class."""
+        if not 2 <= every <= self.group_count:
+            raise ValueError(f"cannot hold out one group in {every} from {self.group_count} groups")
         by_class = self.groups[self.labels.argsort(stable=True)]
         held_out = list(dict.fromkeys(by_class.tolist()))[every // 2 :: every]
-        if every < 2 or not held_out:
-            raise ValueError(f"cannot hold out one group in {every} from {len(self.groups.unique())} groups")
         mask = torch.isin(self.groups, self.groups.new_tensor(held_out))
         return self._select(~mask), self._select(mask)
 

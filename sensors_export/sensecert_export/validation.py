@@ -6,6 +6,7 @@ These figures guide training; certificates come from the server.
 from dataclasses import dataclass
 from typing import Self
 
+import numpy as np
 import torch
 from scipy import stats
 from torch import Tensor, nn
@@ -16,6 +17,7 @@ from sensecert_export.training import add_noise
 ALPHA = 0.001
 COPIES_AT_ONCE = 10_000
 CURVE = [quarter / 4 for quarter in range(11)]  # radii up to 2.5 sigma
+LARGEST_LOSS = 0.0025  # of certified accuracy, at any radius on the curve
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,8 @@ class Box:
     def from_votes(cls, votes: Tensor, samples: int) -> Self:
         """Clopper-Pearson, with ALPHA split over both sides of every atom."""
         level = ALPHA / (2 * votes.shape[1])
-        lower = [0.0, *stats.beta.ppf(level, range(1, samples + 1), range(samples, 0, -1))]
+        counts = np.arange(1, samples + 1)
+        lower = np.append(0.0, stats.beta.ppf(level, counts, samples + 1 - counts))  # by count, from 0
         probits = torch.special.ndtri(torch.tensor(lower, dtype=torch.float64, device=votes.device))
         return cls(lower=probits[votes], upper=-probits[samples - votes])
 
@@ -57,7 +60,7 @@ class Box:
 def count_votes(network: nn.Module, images: Tensor, sigma: float, samples: int) -> Tensor:
     """Votes [images, atoms] out of `samples` noisy copies of each image."""
     counts = []
-    for chunk in images.split(max(1, COPIES_AT_ONCE // samples)):
+    for chunk in torch.split(images, max(1, COPIES_AT_ONCE // samples)):
         class_logits, attribute_logits = network(add_noise(chunk, sigma, samples).flatten(0, 1))
         winners = functional.one_hot(class_logits.argmax(1), class_logits.shape[1])
         counts.append(torch.cat([winners, attribute_logits > 0], dim=1).view(len(chunk), samples, -1).sum(1))
@@ -72,21 +75,30 @@ class Validation:
     labels: Tensor  # [images]
     worlds: Tensor  # [classes, atoms]
 
-    def certified_accuracy(self, attribute_trust: Trust, radius: float) -> float:
-        """The share of images whose true class beats every rival within `radius`, in units of sigma.
+    def certified(self, attribute_trust: Trust, radius: float) -> Tensor:
+        """[images]: whether the true class beats every rival within `radius`, in units of sigma.
 
         The class sensor is trusted in full. A class is a single world, so its worst corner is known
         outright: the atoms that are true in it low, the others high.
         """
         is_true = self.worlds[self.labels] == 1
         rates = torch.special.ndtr(torch.where(is_true, self.box.lower - radius, self.box.upper + radius))
-        # A bound of exactly 0 or 1 would give infinite weights, and their differences NaN.
-        classes, attributes = rates.clamp(1e-15, 1 - 1e-15).tensor_split([len(self.worlds)], dim=1)
+        classes, attributes = rates.tensor_split([len(self.worlds)], dim=1)
         weights = torch.cat([Trust().weight(classes), attribute_trust.weight(attributes)], dim=1)
-        scores = weights @ self.worlds.double().T
-        unbeaten = (scores >= scores.gather(1, self.labels[:, None])).sum(1)
-        return float((unbeaten == 1).double().mean())
+        # A bound of 0 or 1 has infinite weight, which must outweigh all else yet cancel between two worlds.
+        scores = weights.nan_to_num(nan=0, posinf=1e6, neginf=-1e6) @ self.worlds.double().T
+        return (scores >= scores.gather(1, self.labels[:, None])).sum(1) == 1
+
+    def certified_accuracy(self, attribute_trust: Trust, radius: float) -> float:
+        return float(self.certified(attribute_trust, radius).double().mean())
 
     def best_attribute_trust(self) -> Trust:
-        """The candidate with the most area under its curve of certified accuracy."""
-        return max(TRUST_CANDIDATES, key=lambda trust: sum(self.certified_accuracy(trust, r) for r in CURVE))
+        """The candidate that gains most over the class sensor alone, among those that never trail it far."""
+
+        def curve(trust: Trust) -> Tensor:
+            return torch.tensor([self.certified_accuracy(trust, radius) for radius in CURVE])
+
+        alone = curve(IGNORED)
+        gains = {trust: curve(trust) - alone for trust in TRUST_CANDIDATES}
+        safe = {trust: float(gain.sum()) for trust, gain in gains.items() if gain.min() >= -LARGEST_LOSS}
+        return max(safe, key=safe.__getitem__, default=IGNORED)

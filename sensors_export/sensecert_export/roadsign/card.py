@@ -1,12 +1,13 @@
 """The model card that goes with a road-sign pipeline."""
 
+from importlib import resources
+
 from sensecert_export.dataset import Dataset
 from sensecert_export.training import Training
 from sensecert_export.validation import ALPHA, IGNORED, Trust, Validation
 
 RADII = (0.0, 0.12, 0.25, 0.5, 1.0)
-# About as far as 10,000 draws can certify, in units of sigma.
-REACH = 3
+REACH = 3  # about as far as 10,000 draws can certify, in units of sigma
 
 
 def model_card(
@@ -18,48 +19,30 @@ def model_card(
     samples: int,
     trust: Trust,
 ) -> str:
-    sigma = training.sigma
-    radii = [radius for radius in RADII if radius <= REACH * sigma]
+    radii = [radius for radius in RADII if radius <= REACH * training.sigma]
 
-    def percentages(attribute_trust: Trust) -> str:
-        return " | ".join(
-            f"{100 * validation.certified_accuracy(attribute_trust, r / sigma):.1f}" for r in radii
-        )
+    def row(attribute_trust: Trust) -> str:
+        shares = (validation.certified_accuracy(attribute_trust, radius / training.sigma) for radius in radii)
+        return " | ".join(f"{100 * share:.1f}" for share in shares)
 
-    return f"""\
-# {name}
-
-Sensors for 12 German road signs and 13 of their attributes, smoothed at sigma {sigma}. The input is one sign that
-fills the picture, as [3, 32, 32] RGB in [0, 1]. Any other picture is also taken for one of the 12 signs: a
-certificate says that the label is stable, not that it is right.
-
-## Data
-
-{len(data):,} training images of {len(data.groups.unique())} physical signs from the German Traffic Sign Recognition Benchmark (Stallkamp,
-Schlipsing, Salmen and Igel, IJCNN 2011), which is free to use with a request to cite it. The attribute labels follow
-from the class, by `rules.mln`.
-
-## Recipe
-
-    python -m sensecert_export.roadsign train.npz {name} --sigma {sigma} --steps {training.steps}
-
-`train.npz` holds `images` (uint8 [N, 32, 32, 3], the whole photograph resized bilinearly), `labels`, `classes` (the
-names, in the order of `pipeline.toml`) and `groups` (the physical sign in each image).
-
-All 25 sensors share one trunk: a linear 4x4 stem, three convolutions and two dense layers. A step takes {training.batch} images
-with varied pose, background and lighting, and {training.draws} noisy copies of each. The loss is cross-entropy, plus terms for
-consistency between the copies and for the estimated radius.
-
-## Validation
-
-The recipe trains twice. The first run holds out {len(held_out.groups.unique())} signs ({len(held_out):,} images), which choose the attributes' trust and
-give the figures below. The model in this folder is the second run, on all the signs.
-
-| certified and correct, %, at L2 radius | {" | ".join(f"{radius:g}" for radius in radii)} |
-|---|{"---|" * len(radii)}
-| pipeline | {percentages(trust)} |
-| class sensor alone | {percentages(IGNORED)} |
-
-Both rows use the same {samples:,} draws an image and the same intervals, at alpha {ALPHA}. The recipe's settings were
-chosen on these signs too, so expect lower figures on new ones.
-"""
+    correct = validation.certified(trust, 0).double()
+    by_class = sorted(
+        (float(correct[validation.labels == label].mean()), data.classes[label])
+        for label in set(validation.labels.tolist())
+    )
+    template = resources.files(__package__).joinpath("card.md").read_text(encoding="utf-8")
+    return template.format(
+        name=name,
+        training=training,
+        images=len(data),
+        signs=data.group_count,
+        held_out_images=len(held_out),
+        held_out_signs=held_out.group_count,
+        radii=" | ".join(f"{radius:g}" for radius in radii),
+        rule="---|" * len(radii),
+        pipeline=row(trust),
+        alone=row(IGNORED),
+        samples=samples,
+        alpha=ALPHA,
+        weakest=", ".join(f"`{sign}` ({share:.0%})" for share, sign in by_class[:3]),
+    )

@@ -52,10 +52,10 @@ def build(
         raise ValueError(f"the data's classes are {data.classes}; the recipe needs {KNOWLEDGE.classes}")
     if (shape := tuple(data.images.shape[1:])) != SHAPE:
         raise ValueError(f"the images have shape {shape}; the recipe needs {SHAPE}")
+    training = Training(sigma, steps, objective=OBJECTIVE)
     for destination in filter(None, (folder, checkpoints)):
         destination.mkdir(parents=True, exist_ok=True)
     data = data.to(best_device())
-    training = Training(sigma, steps, objective=OBJECTIVE)
 
     kept, held_out = data.split(HOLD_OUT_EVERY)
     trial = _trained(kept, training)
