@@ -1,24 +1,39 @@
 """Exact inference and provable bounds in Markov logic networks whose atoms are reported by sensors."""
 
+from sensecert_reasoning.attack import PartialAttack, Region
+from sensecert_reasoning.bayes import BayesianTree
+from sensecert_reasoning.bayes_file import parse_bayes
 from sensecert_reasoning.box import Bounds, Box, Margin
 from sensecert_reasoning.decision import Decision
 from sensecert_reasoning.errors import Place, RulesError, TooLargeError
+from sensecert_reasoning.explanation import Explanation, Tension
+from sensecert_reasoning.multipliers import Method
 from sensecert_reasoning.network import MarkovNetwork
 from sensecert_reasoning.parser import parse_formula, parse_rules, read_rules
+from sensecert_reasoning.protocols import Decider, Reasoner
 from sensecert_reasoning.rules import Rule, Rules, exactly_one
 
 __all__ = [
+    "BayesianTree",
     "Bounds",
     "Box",
+    "Decider",
     "Decision",
+    "Explanation",
     "Margin",
     "MarkovNetwork",
+    "Method",
+    "PartialAttack",
     "Place",
+    "Reasoner",
+    "Region",
     "Rule",
     "Rules",
     "RulesError",
+    "Tension",
     "TooLargeError",
     "exactly_one",
+    "parse_bayes",
     "parse_formula",
     "parse_rules",
     "read_rules",

@@ -1,17 +1,22 @@
 """The choice among classes, and the margin that certifies it."""
 
 from collections.abc import Sequence
-from functools import lru_cache
+from dataclasses import replace
+from functools import lru_cache, partial
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from sensecert_reasoning.arrays import Bools, Floats, Ints, cache_size, restore_infinities
+from sensecert_reasoning.attack import PartialAttack, Region, bounds_over, margin_over
 from sensecert_reasoning.box import Bounds, Box, Margin
+from sensecert_reasoning.explanation import Explanation, explain
 from sensecert_reasoning.model import Model, evidence
+from sensecert_reasoning.names import checked_label
 from sensecert_reasoning.oracle import Event, literals_at
 from sensecert_reasoning.search import UNDERFLOW, Minimum, Ratio, relaxed_literals
 from sensecert_reasoning.single_world import SingleWorld
+from sensecert_reasoning.tension import tensions
 
 # Past this many classes, proving a side needless costs more time than the alpha that it saves is worth.
 _MAX_CLASSES_FOR_SIDES = 128
@@ -37,22 +42,51 @@ class Decision:
         """The probability [..., classes] of each class at weights [..., n]."""
         return self._model.marginals(self._atoms, weights)
 
-    def bounds(self, label: int, box: Box) -> Bounds:
+    def bounds(self, label: int, box: Region) -> Bounds:
         """Bounds on the probability of one class."""
-        return self._model.bounds(self._atoms[self._checked(label)], box, self._budget)
+        atom = self._atoms[self._checked(label)]
+        return bounds_over(box, partial(self._model.bounds, atom), self._budget)
 
     def sides(self, label: int) -> tuple[Bools, Bools]:
         """The low ends [n] and the high ends [n] on which the label's least margin can depend."""
         needs_low, needs_high = self._sides(self._checked(label))
         return needs_low.copy(), needs_high.copy()
 
-    def margin(self, label: int, box: Box, *, sign_only: bool = False) -> Margin:
+    def margin(self, label: int, box: Region, *, sign_only: bool = False) -> Margin:
         """A proven lower bound on the label's lead, in log probability, over every rival in the whole box.
 
         With `sign_only`, the search stops once the sign is settled. The value is still a lower bound.
         """
+        return self._worst(self._checked(label), box, sign_only)[0]
+
+    def explain(self, label: int, box: Region, centre: ArrayLike) -> Explanation:
+        """What limits the margin in one box [n], seen from the weights `centre` [n]."""
+        margin, worst = self._worst(self._checked(label), box, sign_only=False)
+
+        def lead(rival: int, weights: Floats) -> Floats:
+            return self._ratio(label, rival).at(weights)[0]
+
+        return explain(margin, worst, centre, lead, partial(tensions, self._model))
+
+    def _worst(self, label: int, region: Region, sign_only: bool) -> tuple[Margin, Box]:
+        margin = partial(self._margin, label, sign_only)
+        if isinstance(region, PartialAttack) and (world := self._single_world(label)) is not None:
+            benign, attacked = (
+                np.stack(b.rows(self._model.sensed), 1) for b in (region.benign, region.attacked)
+            )
+            if not evidence(benign[:, 0], benign[:, 1]).any():
+                shape = region.benign.low.shape
+                value, chosen = np.empty(len(benign)), np.empty(benign[:, 0].shape, dtype=np.bool_)
+                for row, boxes in enumerate(zip(benign, attacked, strict=True)):
+                    value[row], chosen[row] = world.worst_attack(*boxes, region.unit_of, region.count)
+                box = region.box(chosen.reshape(shape))
+                least = restore_infinities(value).reshape(shape[:-1])
+                return replace(margin(box, self._budget), value=least), box
+        return margin_over(region, margin, self._budget)
+
+    def _margin(self, label: int, sign_only: bool, box: Box, budget: int) -> Margin:
         low, high = box.rows(self._model.sensed)
-        world = self._single_world(self._checked(label))
+        world = self._single_world(label)
         if world is not None and not evidence(low, high).any():
             leads = world.least_leads(low, high)
             rival = leads.argmin(axis=1)
@@ -61,7 +95,7 @@ class Decision:
             value = restore_infinities(leads.min(axis=1))
             found = Margin(value, rival + (rival >= label), corner, np.ones(len(low), dtype=np.bool_))
         else:
-            found = self._search(label, low, high, sign_only)
+            found = self._search(label, low, high, budget, sign_only)
         shape = box.low.shape[:-1]
         return Margin(
             found.value.reshape(shape),
@@ -70,7 +104,7 @@ class Decision:
             found.exact.reshape(shape),
         )
 
-    def _search(self, label: int, low: Floats, high: Floats, sign_only: bool) -> Margin:
+    def _search(self, label: int, low: Floats, high: Floats, budget: int, sign_only: bool) -> Margin:
         """Takes the rivals in order of threat, and skips those that cannot lower the answer."""
         low, high, horizon = self._model.truncate(low, high)
         floors = self._floors(label, low, high)
@@ -88,8 +122,8 @@ class Decision:
                 continue
             # The k-th rival gets 1/k of half the budget, so all branching grows only as log(classes).
             searched += 1
-            budget = self._budget // (2 * searched)
-            least = self._least_lead(label, other, low[rows], high[rows], budget, found[rows], sign_only)
+            share = budget // (2 * searched)
+            least = self._least_lead(label, other, low[rows], high[rows], share, found[rows], sign_only)
             floors[rows, other] = np.maximum(floors[rows, other], least.bound)
             exact[rows, other] = least.exact
             proven[rows] = np.minimum(proven[rows], floors[rows, other])
@@ -124,9 +158,7 @@ class Decision:
         return floors
 
     def _checked(self, label: int) -> int:
-        if not 0 <= label < len(self._atoms):
-            raise ValueError(f"found the label {label}, expected 0 to {len(self._atoms) - 1}")
-        return int(label)
+        return checked_label(label, self.classes)
 
     def _find_ratio(self, label: int, rival: int) -> Ratio:
         return self._model.ratio(Event(self._atoms[label], True), Event(self._atoms[rival], True))

@@ -21,6 +21,7 @@ from sensecert_reasoning.conflict import contradiction
 from sensecert_reasoning.diagram import compile_diagram
 from sensecert_reasoning.directions import Structure
 from sensecert_reasoning.errors import Place, RulesError
+from sensecert_reasoning.multipliers import Method, relaxed_minimum
 from sensecert_reasoning.oracle import Event, Oracle, literals_at
 from sensecert_reasoning.rules import Atom, Formula, Rule, Rules, equivalent
 from sensecert_reasoning.search import Ratio
@@ -30,6 +31,17 @@ from sensecert_reasoning.single_world import SingleWorld
 def evidence(low: Floats, high: Floats) -> Bools:
     """Which intervals [rows, n] are a point at infinity."""
     return (low >= HUGE) | (high <= -HUGE)
+
+
+def _least(ratio: Ratio, low: Floats, high: Floats, budget: int, method: Method) -> tuple[Floats, Bools]:
+    """Lower bounds [rows] on the ratio, and which are exact. The fallback is the gradient search."""
+    if method != "exact":
+        return relaxed_minimum(ratio, low, high, method), np.zeros(len(low), dtype=np.bool_)
+    least = ratio.minimum(low, high, budget)
+    if (loose := ~least.exact).any():
+        fallback = relaxed_minimum(ratio, low[loose], high[loose], "gradient")
+        least.bound[loose] = np.maximum(least.bound[loose], fallback)
+    return least.bound, least.exact
 
 
 class Model:
@@ -49,7 +61,7 @@ class Model:
         diagram = compile_diagram(rules.rules, atoms, rules.source)
         if diagram is None:
             raise contradiction(rules)
-        self.atoms, self.sensed = atoms, sensed
+        self.rules, self.atoms, self.sensed = rules, atoms, sensed
         self.oracle = Oracle(diagram, atoms)
         self._structure = Structure(rules.rules, definitions, atoms, sensed, self.oracle)
         self._soft_total = sum(abs(rule.weight or 0.0) for rule in rules)
@@ -77,18 +89,18 @@ class Model:
         self._require_a_world(log_sum, rows, rows)
         return np.minimum(probabilities[:, atoms, 1], 1.0).reshape(*shape, len(atoms))
 
-    def bounds(self, atom: int, box: Box, budget: int) -> Bounds:
+    def bounds(self, atom: int, box: Box, budget: int, method: Method = "exact") -> Bounds:
         """Bounds on the probability of one atom."""
         low, high = box.rows(self.sensed)
         world = self._single_world(atom)
-        if world is not None and not evidence(low, high).any():
+        if method == "exact" and world is not None and not evidence(low, high).any():
             lower, upper = world.log_odds(low, high)
             exact = np.ones(len(low), dtype=np.bool_)
         else:
             low, high, horizon = self.truncate(low, high)
-            least, most = (ratio.minimum(low, high, budget) for ratio in self._odds(atom))
-            lower, upper = restore_infinities(least.bound, horizon), -restore_infinities(most.bound, horizon)
-            exact = least.exact & most.exact
+            (lower, exact), (upper, also) = (_least(r, low, high, budget, method) for r in self._odds(atom))
+            lower, upper = restore_infinities(lower, horizon), -restore_infinities(upper, horizon)
+            exact &= also
         shape = box.low.shape[:-1]
         return Bounds.from_log_odds(lower.reshape(shape), upper.reshape(shape), exact.reshape(shape))
 

@@ -1,16 +1,19 @@
 """The Markov logic network that joins sensors by rules."""
 
-from collections import Counter
 from collections.abc import Iterable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
+from typing import get_args
 
 from numpy.typing import ArrayLike
 
 from sensecert_reasoning.arrays import Floats
-from sensecert_reasoning.box import Bounds, Box
+from sensecert_reasoning.attack import Region, bounds_over
+from sensecert_reasoning.box import Bounds
 from sensecert_reasoning.decision import Decision
 from sensecert_reasoning.errors import Place, RulesError, suggestion
 from sensecert_reasoning.model import Model
+from sensecert_reasoning.multipliers import Method
+from sensecert_reasoning.names import require_a_choice, require_distinct
 from sensecert_reasoning.parser import parse_formula
 from sensecert_reasoning.rules import Atom, Rules, mentions
 from sensecert_reasoning.search import DEFAULT_BUDGET
@@ -39,7 +42,7 @@ class MarkovNetwork:
         unsensed = set(rules.atoms).difference(sensed)
         self.interior = tuple(filter(unsensed.__contains__, rules.atoms) if interior is None else interior)
         self.atoms = self.sensed + self.interior
-        _require_distinct(self.atoms, "sensed and interior atoms")
+        require_distinct(self.atoms, "sensed and interior atoms")
         self._index = {name: index for index, name in enumerate(self.atoms)}
         for rule in rules:
             self._require_known(mentions(rule.formula), rule.place)
@@ -51,16 +54,19 @@ class MarkovNetwork:
         model, atom = self._query(query)
         return model.marginal(atom, weights)
 
-    def bounds(self, query: str, box: Box) -> Bounds:
-        """Bounds on the probability of a formula, over the points of the box where it is defined."""
+    def bounds(self, query: str, box: Region, method: Method = "exact") -> Bounds:
+        """Bounds on the probability of a formula, over the points of the box where it is defined.
+
+        The methods other than "exact" are the paper's Algorithm 1, whose bounds are sound but looser.
+        """
+        if method not in get_args(Method):
+            raise ValueError(f"found the method {method!r}, expected one of {', '.join(get_args(Method))}")
         model, atom = self._query(query)
-        return model.bounds(atom, box, self._budget)
+        return bounds_over(box, partial(model.bounds, atom, method=method), self._budget)
 
     def decision(self, classes: Sequence[str]) -> Decision:
         """The choice among two or more atoms, which may be interior and need not be exclusive."""
-        if len(classes) < 2:
-            raise RulesError(f"found the classes {list(classes)}, expected at least two")
-        _require_distinct(classes, "classes")
+        require_a_choice(classes)
         self._require_known(map(Atom, classes), "classes")
         return Decision(self._model, [self._index[name] for name in classes], self._budget)
 
@@ -81,9 +87,3 @@ class MarkovNetwork:
             if atom.name not in self._index:
                 advice = suggestion(atom.name, self.atoms, "expected a sensed or an interior atom")
                 raise RulesError(f"{atom.place or place}: found the unknown atom {atom.name!r}; {advice}")
-
-
-def _require_distinct(names: Sequence[str], what: str) -> None:
-    for name, count in Counter(names).items():
-        if count > 1:
-            raise RulesError(f"found {name!r} {count} times among the {what}, expected it once")

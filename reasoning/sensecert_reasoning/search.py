@@ -64,7 +64,7 @@ class Ratio:
         # Any weight will do for an atom with no effect, and the smallest costs the least precision.
         fixed = np.where(rising & falling, np.clip(0.0, low, high), np.where(rising, low, high))
         start, end = np.where(rising | falling, fixed, low), np.where(rising | falling, fixed, high)
-        found, error = self._at(start)
+        found, error = self.at(start)
         bound = found - error
         for row in np.flatnonzero((start < end).any(axis=1) & np.isfinite(found)):
             bound[row], found[row], error[row], start[row] = self._search(
@@ -72,7 +72,7 @@ class Ratio:
             )
         return Minimum(bound - self.slack, found, start > low, bound >= found - 2 * (error + _TOLERANCE))
 
-    def _at(self, weights: Floats) -> tuple[Floats, Floats]:
+    def at(self, weights: Floats) -> tuple[Floats, Floats]:
         """The ratio at points [rows, n], and a bound on its rounding error."""
         literals = literals_at(weights)
         top, bottom = self.oracle.log_sum(literals, self.top), self.oracle.log_sum(literals, self.bottom)
@@ -96,7 +96,7 @@ class Ratio:
             low = np.where(top.most_pull < bottom.least_pull, high, low)
 
             trial = np.where(top.share < bottom.share, high, low)
-            value, error = self._at(trial)
+            value, error = self.at(trial)
             if value.min() < found:
                 best = value.argmin()
                 found, found_error, point = value[best], error[best], trial[best]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from sensecert_reasoning.arrays import EPSILON, Floats, Ints
+from sensecert_reasoning.arrays import EPSILON, Bools, Floats, Ints
 from sensecert_reasoning.oracle import Worlds
 
 
@@ -25,6 +25,22 @@ class SingleWorld:
         terms -= self._error * np.abs(terms)
         leads: Floats = terms @ self._differs + (self._lead - self._lead_error)
         return leads
+
+    def worst_attack(
+        self, benign: Floats, attacked: Floats, unit_of: Ints, count: int
+    ) -> tuple[float, Bools]:
+        """A lower bound on the least lead when `count` units move, and the atoms [n] that they hold.
+
+        Both boxes are [2, n]. A lead is a sum over atoms, so the costliest units are the worst.
+        """
+        before, after = (np.where(self.truth, low, -high) for low, high in (benign, attacked))
+        loss = before - after + 2 * self._error * (np.abs(before) + np.abs(after))
+        # The extra last row collects the atoms that are in no unit.
+        losses = np.zeros((unit_of.max(initial=-1) + 2, len(self._lead)))
+        np.add.at(losses, unit_of, loss[:, None] * self._differs)
+        chosen = np.argsort(-losses[:-1], axis=0)[:count]
+        leads = self.least_leads(benign[0], benign[1]) - np.take_along_axis(losses, chosen, 0).sum(axis=0)
+        return float(leads.min()), np.isin(unit_of, chosen[:, leads.argmin()])
 
     def log_odds(self, low: Floats, high: Floats) -> tuple[Floats, Floats]:
         """Lower and upper bounds [rows] on the log of this world's weight over the others' total."""

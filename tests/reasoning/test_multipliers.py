@@ -1,0 +1,30 @@
+import numpy as np
+import pytest
+from scipy.special import expit
+
+from sensecert_reasoning import Box, MarkovNetwork, TooLargeError, exactly_one
+from tests.reasoning.brute_force import random_problem
+
+
+@pytest.mark.parametrize("kind", ["plain", "huge", "open", "evidence"])
+def test_algorithm_1_contains_the_exact_interval(kind):
+    for seed in range(30):
+        problem = random_problem(seed)
+        network, box, truth = problem.network(budget=0), problem.box(kind), problem.worlds[:, 0]
+        exact = expit(problem.log_ratios(truth, ~truth, box))
+        found = {m: network.bounds("x0", box, m) for m in ("exact", "grid", "random", "gradient")}
+        for method, bounds in found.items():
+            assert bounds.lower <= exact.min() <= exact.max() <= bounds.upper
+            assert method == "exact" or not bounds.exact
+        for better, worse in (("exact", "gradient"), ("grid", "gradient"), ("grid", "random")):
+            assert found[better].lower >= found[worse].lower - 1e-9
+            assert found[better].upper <= found[worse].upper + 1e-9
+
+
+def test_a_large_grid_and_an_unknown_method_are_refused():
+    names = [f"c{i}" for i in range(21)]
+    network, box = MarkovNetwork(exactly_one(names), names), Box(np.zeros(21), np.ones(21))
+    with pytest.raises(TooLargeError, match="21 sensors"):
+        network.bounds("c0", box, "grid")
+    with pytest.raises(ValueError, match="found the method 'best'"):
+        network.bounds("c0", box, "best")
