@@ -4,12 +4,21 @@ from sensecert_reasoning.attack import PartialAttack, Region
 from sensecert_reasoning.bayes import BayesianTree
 from sensecert_reasoning.bayes_file import parse_bayes
 from sensecert_reasoning.box import Bounds, Box, Margin
+from sensecert_reasoning.canonical import canonical_atom, quote_atom
 from sensecert_reasoning.decision import Decision
 from sensecert_reasoning.errors import Place, RulesError, TooLargeError
 from sensecert_reasoning.explanation import Explanation, Tension
 from sensecert_reasoning.multipliers import Method
 from sensecert_reasoning.network import MarkovNetwork
-from sensecert_reasoning.parser import parse_formula, parse_rules, read_rules
+from sensecert_reasoning.parser import (
+    parse_formula,
+    parse_program,
+    parse_rules,
+    read_evidence,
+    read_program,
+    read_rules,
+)
+from sensecert_reasoning.program import Program
 from sensecert_reasoning.protocols import Decider, Reasoner
 from sensecert_reasoning.rules import Rule, Rules, exactly_one
 
@@ -25,6 +34,7 @@ __all__ = [
     "Method",
     "PartialAttack",
     "Place",
+    "Program",
     "Reasoner",
     "Region",
     "Rule",
@@ -32,9 +42,14 @@ __all__ = [
     "RulesError",
     "Tension",
     "TooLargeError",
+    "canonical_atom",
     "exactly_one",
     "parse_bayes",
     "parse_formula",
+    "parse_program",
     "parse_rules",
+    "quote_atom",
+    "read_evidence",
+    "read_program",
     "read_rules",
 ]

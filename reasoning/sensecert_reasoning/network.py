@@ -75,7 +75,7 @@ class MarkovNetwork:
         if query in self._index:
             return self._model, self._index[query]
         place = Place("<query>")
-        formula = parse_formula(query, place.source)
+        formula = parse_formula(query, place.source, self.rules)
         self._require_known(mentions(formula), place)
         if isinstance(formula, Atom):
             return self._model, self._index[formula.name]

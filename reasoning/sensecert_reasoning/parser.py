@@ -1,199 +1,185 @@
-"""Text in Alchemy's propositional syntax to rules."""
+"""Files and text in Alchemy's syntax to programs, rules, evidence and queries."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from functools import cache
 from os import PathLike
 from pathlib import Path
 
-from lark import Lark, Token, Tree, UnexpectedCharacters, UnexpectedToken
-from lark.lark import PostLex
-
-from sensecert_reasoning.errors import Place, RulesError, TooLargeError, suggestion
-from sensecert_reasoning.rules import (
-    Atom,
-    Count,
-    Formula,
-    Not,
-    Rule,
-    Rules,
-    all_of,
-    any_of,
-    equivalent,
-    implies,
+from sensecert_reasoning.canonical import is_variable, join_atom
+from sensecert_reasoning.database import MAX_CONSTANTS, Database, check_name, merge_facts
+from sensecert_reasoning.errors import Place, RulesError, TooLargeError
+from sensecert_reasoning.grammar import Node, parse_trees, text_of
+from sensecert_reasoning.grounding import Grounder
+from sensecert_reasoning.program import Program
+from sensecert_reasoning.rules import Formula, Rules, lower
+from sensecert_reasoning.sentences import COUNTS, SentenceReader, kind, parts, spelling
+from sensecert_reasoning.syntax import (
+    Application,
+    Connective,
+    Constant,
+    Fact,
+    Op,
+    Predicate,
+    Proposition,
+    Sentence,
+    Statement,
+    leaves,
 )
 
-# Formulas are walked by recursion, so their depth must stay well inside Python's stack.
-MAX_DEPTH = 64
-MAX_CHARACTERS = 2_000_000
 
-_GRAMMAR = r"""
-rules: (rule? _NEWLINE)* rule?
-rule: [WEIGHT] formula [PERIOD]
-query: formula
+def read_program(path: str | PathLike[str]) -> Program:
+    """The program in a UTF-8 file."""
+    return parse_program(_read_text(path), str(path))
 
-?formula: implication | formula IFF implication -> equivalence
-?implication: disjunction | disjunction IMPLIES implication
-?disjunction: conjunction (OR conjunction)*
-?conjunction: unary (AND unary)*
-?unary: NAME
-    | NOT unary -> negation
-    | _OPEN formula _CLOSE
-    | NAME _OPEN formula (_COMMA formula)* _CLOSE -> call
 
-IFF: "<=>"
-IMPLIES: "=>"
-OR.2: /v(?![\w\u0300-\u036f])|\|/
-AND: "^" | "&"
-NOT: "!"
-PERIOD: "."
-_OPEN: "("
-_CLOSE: ")"
-_COMMA: ","
-NAME: /[^\W\d][\w\u0300-\u036f]*/
-WEIGHT.2: /[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?/
-_NEWLINE: "\n"
-%ignore /[^\S\n]+/
-%ignore /\/\/[^\n]*/
-"""
-
-_CONNECTIVES: dict[str, Callable[..., Formula]] = {
-    "equivalence": equivalent,
-    "implication": implies,
-    "disjunction": any_of,
-    "conjunction": all_of,
-}
-_BUILT_INS = {"exactly_one": (1, 1), "at_most_one": (0, 1)}
-_SPELLINGS = {
-    "NAME": "an atom",
-    "NOT": "'!'",
-    "_OPEN": "'('",
-    "AND": "'^'",
-    "OR": "'v'",
-    "IMPLIES": "'=>'",
-    "IFF": "'<=>'",
-    "_COMMA": "','",
-    "_CLOSE": "')'",
-    "PERIOD": "'.'",
-    "WEIGHT": "a weight",
-    "_NEWLINE": "the end of the line",
-    "$END": "the end of the text",
-}
+def parse_program(text: str, source: str = "<rules>") -> Program:
+    """One domain, predicate, fact or rule a line. A rule is `weight formula` if soft, `formula.` if hard."""
+    return _ProgramReader(text, source).read()
 
 
 def read_rules(path: str | PathLike[str]) -> Rules:
-    """The rules in a UTF-8 file."""
+    """The ground rules of the program in a UTF-8 file."""
+    return read_program(path).ground()
+
+
+def parse_rules(text: str, source: str = "<rules>") -> Rules:
+    """The ground rules of a program that needs no further constants or evidence."""
+    return parse_program(text, source).ground()
+
+
+def read_evidence(path: str | PathLike[str]) -> dict[str, bool]:
+    """The ground literals of an Alchemy .db file, one a line, by canonical atom name."""
+    reader = SentenceReader(_read_text(path), str(path), {})
+    facts = []
+    for line in parse_trees(reader.text, str(path), "lines"):
+        prefix, body, _ = parts(line)
+        fact = _fact(reader.read(body)[0]) if prefix is None else None
+        if fact is None:
+            raise reader.unexpected(line, "an atom or a negated atom")
+        facts.append(fact)
+    return {atom: fact.holds for atom, fact in merge_facts(facts).items()}
+
+
+def parse_formula(text: str, source: str = "<query>", rules: Rules | None = None) -> Formula:
+    """One formula, with no weight and no period, grounded with the domains and evidence behind `rules`."""
+    database = (rules.database if rules is not None else None) or Database({}, {})
+    [tree] = parse_trees(text, source, "query")
+    sentence, free = SentenceReader(text, source, database.predicates).read(tree)
+    if free:
+        raise RulesError(
+            f"{sentence.place}: found the free variable {free[0][0]!r}; bind it with EXIST or FORALL"
+        )
+    return lower(Grounder(database).query(sentence))
+
+
+def _read_text(path: str | PathLike[str]) -> str:
     try:
-        return parse_rules(Path(path).read_text(encoding="utf-8-sig"), str(path))
+        return Path(path).read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise RulesError(f"{path}: cannot read the file: {error.strerror}") from None
     except UnicodeDecodeError as error:
         lines = error.object[: error.start].split(b"\n")
         place = Place(str(path), len(lines), len(lines[-1]) + 1)
         raise RulesError(f"{place}: found bytes that are not UTF-8; save the file as UTF-8") from None
 
 
-def parse_rules(text: str, source: str = "<rules>") -> Rules:
-    """One rule a line: `weight formula` when soft, `formula.` when hard."""
-    reader = _Reader(source)
-    lines = text.split("\n")
-    trees = reader.parse(text, "rules").children
-    return Rules(tuple(reader.rule(tree, lines) for tree in trees if isinstance(tree, Tree)), source)
+def _fact(sentence: Sentence, holds: bool = True) -> Fact | None:
+    match sentence:
+        case Connective(Op.NOT, (operand,)):
+            return _fact(operand, not holds)
+        case Proposition(name, place):
+            return Fact(name, holds, place)
+        case Application(predicate, arguments, place):
+            constants = [argument.name for argument in arguments if isinstance(argument, Constant)]
+            if len(constants) == len(arguments):
+                return Fact(join_atom(predicate, constants), holds, place)
+    return None
 
 
-def parse_formula(text: str, source: str = "<query>") -> Formula:
-    """One formula, with no weight and no period."""
-    reader = _Reader(source)
-    return reader.formula(reader.parse(text, "query").children[0])
+class _ProgramReader:
+    """Sorts the lines of one text into declarations, facts and rules."""
 
+    def __init__(self, text: str, source: str) -> None:
+        self._text, self._source = text, source
+        self._domains: dict[str, list[str]] = {}
+        self._predicates: dict[str, Predicate] = {}
+        self._constants = 0
+        self._reader = SentenceReader(text, source, self._predicates)
 
-class _TooDeepError(Exception):
-    """Carries the bracket that is one too many out of the lexer."""
-
-
-class _JoinBracketedLines(PostLex):
-    """Lets a rule run over several lines while a bracket is open."""
-
-    def process(self, stream: Iterator[Token]) -> Iterator[Token]:
-        depth = 0
-        for token in stream:
-            depth += (token.type == "_OPEN") - (token.type == "_CLOSE")
-            if depth > MAX_DEPTH:
-                raise _TooDeepError(token)
-            if depth <= 0 or token.type != "_NEWLINE":
-                yield token
-
-
-@cache
-def _lark() -> Lark:
-    return Lark(
-        _GRAMMAR,
-        parser="lalr",
-        lexer="basic",
-        start=["rules", "query"],
-        postlex=_JoinBracketedLines(),
-        propagate_positions=True,
-    )
-
-
-@dataclass(frozen=True)
-class _Reader:
-    """Turns the syntax tree of one source into formulas, and its faults into located errors."""
-
-    source: str
-
-    def parse(self, text: str, start: str) -> Tree[Token]:
-        if len(text) > MAX_CHARACTERS:
-            raise TooLargeError(
-                f"{Place(self.source)}: found {len(text):,} characters, the limit is {MAX_CHARACTERS:,}"
-            )
-        try:
-            return _lark().parse(text, start)
-        except _TooDeepError as error:
-            raise self.too_deep(error.args[0]) from None
-        except UnexpectedCharacters as error:
-            place = Place(self.source, error.line, error.column)
-            problem = f"found {error.char!r}, expected an atom or one of ! ^ & v | => <=> ( ) , . //"
-        except UnexpectedToken as error:
-            place = self.place(error.token)
-            found = repr(str(error.token)) if error.token.strip() else _SPELLINGS[error.token.type]
-            accepted = error.accepts or error.expected
-            expected = " or ".join(word for name, word in _SPELLINGS.items() if name in accepted)
-            problem = f"found {found}, expected {expected}"
-        raise RulesError(f"{place}: {problem}")
-
-    def place(self, node: Tree[Token] | Token) -> Place:
-        start = node.meta if isinstance(node, Tree) else node
-        return Place(self.source, start.line or 1, start.column or 1)
-
-    def too_deep(self, node: Tree[Token] | Token) -> TooLargeError:
-        return TooLargeError(
-            f"{self.place(node)}: found a formula nested more than {MAX_DEPTH} deep; "
-            "name a part of it with an interior atom"
+    def read(self) -> Program:
+        lines = [line for line in parse_trees(self._text, self._source, "lines") if not self._declare(line)]
+        entries = [self._rule_or_fact(line) for line in lines]
+        return Program(
+            {name: tuple(constants) for name, constants in self._domains.items()},
+            self._predicates,
+            tuple(entry for entry in entries if isinstance(entry, Statement)),
+            tuple(entry for entry in entries if isinstance(entry, Fact)),
+            self._source,
         )
 
-    def rule(self, tree: Tree[Token], lines: list[str]) -> Rule:
-        weight, body, period = tree.children
-        place, formula = self.place(tree), self.formula(body)
-        if (weight is None) == (period is None):
-            found = "neither a weight nor" if weight is None else "both a weight and"
-            raise RulesError(
-                f"{place}: found a rule with {found} a final period; "
-                "start a soft rule with its weight, or end a hard rule with a period"
-            )
-        own_lines = lines[tree.meta.line - 1 : tree.meta.end_line]
-        text = " ".join(word for line in own_lines for word in line.partition("//")[0].split())
-        return Rule(formula, None if weight is None else float(str(weight)), place, text)
+    def _declare(self, line: Node) -> bool:
+        """Records the line if it is a declaration."""
+        prefix, body, period = parts(line)
+        if period is not None or (prefix is not None and kind(prefix) == "WEIGHT"):
+            return False
+        match kind(body), parts(body):
+            case "comparison", [name, "=", members] if kind(name) == "NAME" and kind(members) == "set":
+                self._domains.setdefault(spelling(name), []).extend(self._members(members))
+                return True
+            case "call", [name, *arguments] if name not in COUNTS and spelling(name) not in self._predicates:
+                marked = tuple(i for i, argument in enumerate(arguments) if kind(argument) == "exclusive")
+                names = [
+                    parts(argument)[0] if kind(argument) == "exclusive" else argument
+                    for argument in arguments
+                ]
+                if all(kind(domain) == "NAME" and self._is_domain(spelling(domain)) for domain in names):
+                    place, text = self._reader.place(line), text_of(line, self._text)
+                    check_name(spelling(name), place)
+                    self._predicates[spelling(name)] = Predicate(
+                        spelling(name), tuple(map(spelling, names)), marked, prefix is not None, place, text
+                    )
+                    return True
+        return False
 
-    def formula(self, node: Tree[Token] | Token, depth: int = 0) -> Formula:
-        if isinstance(node, Token):
-            return Atom(str(node), self.place(node))
-        if depth >= MAX_DEPTH:
-            raise self.too_deep(node)
-        if node.data == "negation":
-            return Not(self.formula(node.children[1], depth + 1))
-        if node.data == "call":
-            name = str(node.children[0])
-            if name not in _BUILT_INS:
-                advice = suggestion(name, _BUILT_INS, f"only {' and '.join(_BUILT_INS)} take arguments")
-                raise RulesError(f"{self.place(node)}: found {name!r} with arguments; {advice}")
-            return Count(tuple(self.formula(c, depth + 1) for c in node.children[1:]), *_BUILT_INS[name])
-        return _CONNECTIVES[node.data](*(self.formula(c, depth + 1) for c in node.children[::2]))
+    def _is_domain(self, name: str) -> bool:
+        return is_variable(name) or name in self._domains
+
+    def _members(self, members: Node) -> list[str]:
+        nodes = [node for node in parts(members) if node is not None]
+        constants: list[str] = []
+        for index, node in enumerate(nodes):
+            if kind(node) == "ELLIPSIS":
+                constants += map(str, self._between(nodes[max(index - 1, 0) : index + 2 : 2], node))
+            else:
+                constants.append(self._reader.constant(node))
+        return constants
+
+    def _between(self, ends: list[Node], ellipsis: Node) -> range:
+        names = [self._reader.constant(end) for end in ends if end is not ellipsis]
+        whole = [int(name) for name in names if name.removeprefix("-").isdecimal()]
+        if len(whole) != 2 or whole[0] > whole[1]:
+            raise self._reader.unexpected(ellipsis, "it between two rising whole numbers, as in {1, ..., 5}")
+        self._constants += whole[1] - whole[0] + 1
+        if self._constants > MAX_CONSTANTS:
+            raise TooLargeError(
+                f"{self._reader.place(ellipsis)}: found {self._constants:,} constants in ranges, "
+                f"the limit is {MAX_CONSTANTS:,}"
+            )
+        return range(whole[0] + 1, whole[1])
+
+    def _rule_or_fact(self, line: Node) -> Statement | Fact:
+        weight, body, period = parts(line)
+        if weight is not None and kind(weight) == "UNKNOWN":
+            raise self._reader.unexpected(line, "'?' only before a predicate's declaration")
+        place = self._reader.place(line)
+        sentence, variables = self._reader.read(body)
+        if (weight is None) != (period is None):
+            value = None if weight is None else float(str(weight))
+            return Statement(sentence, variables, value, place, text_of(line, self._text))
+        # A bare name is more likely a rule that lost its period than a fact.
+        fact = _fact(sentence)
+        if weight is None and fact and isinstance(next(leaves(sentence)), Application):
+            return fact
+        found = "neither a weight nor" if weight is None else "both a weight and"
+        raise RulesError(
+            f"{place}: found a rule with {found} a final period; "
+            "start a soft rule with its weight, or end a hard rule with a period"
+        )

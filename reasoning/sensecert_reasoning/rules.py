@@ -1,9 +1,11 @@
 """Ground formulas over named atoms, and the rules made of them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
+from sensecert_reasoning.database import Database
 from sensecert_reasoning.errors import Place, RulesError
+from sensecert_reasoning.syntax import Connective, Op, Proposition, Sentence
 
 # Far past certainty (e^1e6), yet small enough that sums of weights keep nine decimals.
 MAX_RULE_WEIGHT = 1e6
@@ -50,6 +52,28 @@ def equivalent(left: Formula, right: Formula) -> Formula:
     return Not(Count((left, right), 1, 1))
 
 
+_CONNECTIVES: dict[Op, Callable[..., Formula]] = {
+    Op.NOT: Not,
+    Op.AND: all_of,
+    Op.OR: any_of,
+    Op.IMPLIES: implies,
+    Op.IFF: equivalent,
+    Op.EXACTLY_ONE: lambda *operands: Count(operands, 1, 1),
+    Op.AT_MOST_ONE: lambda *operands: Count(operands, 0, 1),
+}
+
+
+def lower(ground: Sentence | bool) -> Formula:
+    """A ground sentence, or a truth value, in counts and negations."""
+    if isinstance(ground, Proposition):
+        return Atom(ground.name, ground.place)
+    if isinstance(ground, Connective):
+        return _CONNECTIVES[ground.op](*map(lower, ground.operands))
+    if isinstance(ground, bool):
+        return all_of() if ground else Not(all_of())
+    raise TypeError(f"{ground.place}: found a sentence that is not ground")
+
+
 def mentions(formula: Formula) -> Iterator[Atom]:
     """Every occurrence of an atom, from left to right."""
     match formula:
@@ -89,10 +113,11 @@ class Rule:
 
 @dataclass(frozen=True, slots=True)
 class Rules:
-    """Ground rules in source order."""
+    """Ground rules in source order, with the domains and evidence that queries are grounded against."""
 
     rules: tuple[Rule, ...]
     source: str = "<rules>"
+    database: Database | None = field(default=None, compare=False, repr=False)
 
     def __iter__(self) -> Iterator[Rule]:
         return iter(self.rules)

@@ -1,0 +1,135 @@
+"""The syntax tree of the rules language, before and after grounding."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import Enum
+
+from sensecert_reasoning.errors import Place
+
+# Variables, each with the name of its domain.
+Variables = tuple[tuple[str, str], ...]
+
+
+class Op(Enum):
+    NOT = "!"
+    AND = "^"
+    OR = "v"
+    IMPLIES = "=>"
+    IFF = "<=>"
+    EXACTLY_ONE = "exactly_one"
+    AT_MOST_ONE = "at_most_one"
+
+
+@dataclass(frozen=True, slots=True)
+class Variable:
+    name: str
+    place: Place
+
+
+@dataclass(frozen=True, slots=True)
+class Constant:
+    """`name` is the constant's canonical spelling."""
+
+    name: str
+    place: Place
+
+
+@dataclass(frozen=True, slots=True)
+class Arithmetic:
+    """One of + - * / on two operands, or `neg` or `abs` on one."""
+
+    operator: str
+    operands: tuple["Term", ...]
+    place: Place
+
+
+Term = Variable | Constant | Arithmetic
+
+
+@dataclass(frozen=True, slots=True)
+class Proposition:
+    """A ground atom, by its canonical name."""
+
+    name: str
+    place: Place
+
+
+@dataclass(frozen=True, slots=True)
+class Application:
+    predicate: str
+    arguments: tuple[Term, ...]
+    place: Place
+
+
+@dataclass(frozen=True, slots=True)
+class Comparison:
+    """One of = != < <= > >= on two operands."""
+
+    operator: str
+    operands: tuple[Term, ...]
+    place: Place
+
+
+@dataclass(frozen=True, slots=True)
+class Connective:
+    op: Op
+    operands: tuple["Sentence", ...]
+    place: Place
+
+
+@dataclass(frozen=True, slots=True)
+class Quantifier:
+    """`op` over the body's instances: AND for FORALL, OR for EXIST, EXACTLY_ONE for a `!` argument."""
+
+    op: Op
+    variables: Variables
+    body: "Sentence"
+    place: Place
+
+
+# A ground sentence holds only propositions and connectives.
+Sentence = Proposition | Application | Comparison | Connective | Quantifier
+
+
+@dataclass(frozen=True, slots=True)
+class Statement:
+    """A rule as written, hard when `weight` is None. It has one instance for each value of `variables`."""
+
+    sentence: Sentence
+    variables: Variables
+    weight: float | None
+    place: Place
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Predicate:
+    """`exclusive` lists the arguments marked `!`. Evidence never closes a predicate that `is_open`."""
+
+    name: str
+    domains: tuple[str, ...]
+    exclusive: tuple[int, ...]
+    is_open: bool
+    place: Place
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Fact:
+    """A ground literal given as evidence."""
+
+    atom: str
+    holds: bool
+    place: Place
+
+
+def leaves(sentence: Sentence) -> Iterator[Proposition | Application]:
+    """Every occurrence of an atom, from left to right."""
+    match sentence:
+        case Proposition() | Application():
+            yield sentence
+        case Connective(_, operands):
+            for operand in operands:
+                yield from leaves(operand)
+        case Quantifier(_, _, body):
+            yield from leaves(body)
