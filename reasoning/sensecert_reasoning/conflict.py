@@ -1,6 +1,7 @@
 """Finds the few hard rules behind a contradiction."""
 
 from bisect import bisect_left
+from collections import Counter
 from collections.abc import Sequence
 from textwrap import shorten
 
@@ -22,11 +23,17 @@ def contradiction(rules: Rules) -> RulesError:
         del suspects[needed:]
         if suspects:
             culprits.append(suspects.pop())
-    lines = [f"  {rule.place}: {shorten(rule.text, 100)}" for rule in reversed(culprits)]
+    instances = Counter(rule.place for rule in rules)
+    lines = [_describe(rule, instances[rule.place] > 1) for rule in reversed(culprits)]
     if suspects and not _conflict(culprits):
         lines.insert(0, f"  some of the hard rules up to {suspects[-1].place}, and")
     heading = f"{culprits[0].place}: found hard rules that no world satisfies; drop one or give it a weight:"
     return RulesError("\n".join([heading, *lines]))
+
+
+def _describe(rule: Rule, is_one_of_many: bool) -> str:
+    instance = f" (on {shorten(', '.join(rule.atoms), 100)})" if is_one_of_many else ""
+    return f"  {rule.place}: {shorten(rule.text, 100)}{instance}"
 
 
 def _conflict(rules: Sequence[Rule]) -> bool:

@@ -17,7 +17,7 @@ Row = tuple[str, ...]
 
 @dataclass(frozen=True)
 class Database:
-    """A domain is an ordered set. `closed` has the true rows of each predicate whose other atoms are false."""
+    """A domain is an ordered set. `closed` has the true rows of predicates that are false elsewhere."""
 
     predicates: Mapping[str, Predicate]
     domains: Mapping[str, Mapping[str, None]]

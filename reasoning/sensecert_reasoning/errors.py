@@ -3,6 +3,10 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from difflib import get_close_matches
+from itertools import islice
+
+# Comparing two names is quadratic in their length, and an error must stay cheap to cause.
+_SUGGESTION_WORK = 1_000_000
 
 
 class RulesError(ValueError):
@@ -27,5 +31,5 @@ class Place:
 
 def suggestion(name: str, known: Iterable[str], otherwise: str) -> str:
     """The closest known name as a question, or `otherwise` when none is close."""
-    close = get_close_matches(name, list(known), n=1)
+    close = get_close_matches(name, list(islice(known, _SUGGESTION_WORK // (len(name) + 1) ** 2)), n=1)
     return f"did you mean {close[0]!r}?" if close else otherwise

@@ -48,7 +48,7 @@ def parse_rules(text: str, source: str = "<rules>") -> Rules:
 def read_evidence(path: str | PathLike[str]) -> dict[str, bool]:
     """The ground literals of an Alchemy .db file, one a line, by canonical atom name."""
     reader = SentenceReader(_read_text(path), str(path), {})
-    facts = []
+    facts: list[Fact] = []
     for line in parse_trees(reader.text, str(path), "lines"):
         prefix, body, _ = parts(line)
         fact = _fact(reader.read(body)[0]) if prefix is None else None

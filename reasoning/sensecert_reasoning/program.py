@@ -91,7 +91,8 @@ class Program:
         place = Place("<evidence>")
         given = [Fact(canonical_atom(atom), bool(holds), place) for atom, holds in evidence.items()]
         facts = merge_facts([*self.facts, *given])
-        known = {*self._propositions(), *map(canonical_atom, sensed)}
+        written = set(self._propositions())
+        known = {*written, *map(canonical_atom, sensed)}
         rows = []
         for atom, fact in facts.items():
             if parts := self._declared(atom, fact.place, known):
@@ -99,9 +100,8 @@ class Program:
             elif atom not in known:
                 advice = suggestion(atom, known, "expected an atom of the rules")
                 raise RulesError(f"{fact.place}: found the unknown atom {atom!r}; {advice}")
-        written = set(self._propositions())
         sensors = [parts for atom in sensed if (parts := self._declared(atom, Place("<sensed>"), written))]
-        for predicate, row, *_ in [*rows, *sensors]:
+        for predicate, row in [*(entry[:2] for entry in rows), *sensors]:
             for domain, constant in zip(self.predicates[predicate].domains, row, strict=True):
                 domains[domain][constant] = None
         self._check_sizes(domains)

@@ -21,3 +21,8 @@ def test_a_rule_can_contradict_itself():
 def test_a_long_conflict_is_cut_short_and_says_so():
     lines = complaint(["x0.", *(f"x{i} => x{i + 1}." for i in range(30)), "!x30."])
     assert (len(lines), lines[0]) == (9, "some of the hard rules up to f:24:1, and")
+
+
+def test_instances_of_one_rule_are_told_apart():
+    lines = complaint(["c = {A, B}", "P(c)", "P(x).", "!P(B)."])
+    assert lines == ["f:3:1: P(x). (on P(B))", "f:4:1: !P(B)."]
