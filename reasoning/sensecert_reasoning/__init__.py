@@ -11,6 +11,7 @@ from sensecert_reasoning.explanation import Explanation, Tension
 from sensecert_reasoning.multipliers import Method
 from sensecert_reasoning.network import MarkovNetwork
 from sensecert_reasoning.parser import (
+    parse_evidence,
     parse_formula,
     parse_program,
     parse_rules,
@@ -45,6 +46,7 @@ __all__ = [
     "canonical_atom",
     "exactly_one",
     "parse_bayes",
+    "parse_evidence",
     "parse_formula",
     "parse_program",
     "parse_rules",

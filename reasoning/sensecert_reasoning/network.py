@@ -1,13 +1,13 @@
 """The Markov logic network that joins sensors by rules."""
 
 from collections.abc import Iterable, Sequence
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import get_args
 
 from numpy.typing import ArrayLike
 
 from sensecert_reasoning.arrays import Floats
-from sensecert_reasoning.attack import Region, bounds_over
+from sensecert_reasoning.attack import Region
 from sensecert_reasoning.box import Bounds
 from sensecert_reasoning.decision import Decision
 from sensecert_reasoning.errors import Place, RulesError, suggestion
@@ -38,8 +38,8 @@ class MarkovNetwork:
         *,
         budget: int = DEFAULT_BUDGET,
     ) -> None:
-        self.rules, self.sensed, self._budget = rules, tuple(sensed), budget
-        unsensed = set(rules.atoms).difference(sensed)
+        self.rules, self.sensed, self._budget = rules, rules.sensor_atoms(sensed), budget
+        unsensed = set(rules.atoms).difference(self.sensed)
         self.interior = tuple(filter(unsensed.__contains__, rules.atoms) if interior is None else interior)
         self.atoms = self.sensed + self.interior
         require_distinct(self.atoms, "sensed and interior atoms")
@@ -62,7 +62,7 @@ class MarkovNetwork:
         if method not in get_args(Method):
             raise ValueError(f"found the method {method!r}, expected one of {', '.join(get_args(Method))}")
         model, atom = self._query(query)
-        return bounds_over(box, partial(model.bounds, atom, method=method), self._budget)
+        return model.bounds(atom, box, self._budget, method)
 
     def decision(self, classes: Sequence[str]) -> Decision:
         """The choice among two or more atoms, which may be interior and need not be exclusive."""

@@ -46,10 +46,15 @@ def parse_rules(text: str, source: str = "<rules>") -> Rules:
 
 
 def read_evidence(path: str | PathLike[str]) -> dict[str, bool]:
-    """The ground literals of an Alchemy .db file, one a line, by canonical atom name."""
-    reader = SentenceReader(_read_text(path), str(path), {})
+    """The evidence in a UTF-8 file, such as an Alchemy .db file."""
+    return parse_evidence(_read_text(path), str(path))
+
+
+def parse_evidence(text: str, source: str = "<evidence>") -> dict[str, bool]:
+    """Ground literals, one a line, by canonical atom name."""
+    reader = SentenceReader(text, source, {})
     facts: list[Fact] = []
-    for line in parse_trees(reader.text, str(path), "lines"):
+    for line in parse_trees(text, source, "lines"):
         prefix, body, _ = parts(line)
         fact = _fact(reader.read(body)[0]) if prefix is None else None
         if fact is None:

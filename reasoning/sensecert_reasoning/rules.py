@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
+from sensecert_reasoning.canonical import canonical_atom, split_atom
 from sensecert_reasoning.database import Database
 from sensecert_reasoning.errors import Place, RulesError
 from sensecert_reasoning.syntax import Connective, Op, Proposition, Sentence
@@ -130,9 +131,24 @@ class Rules:
         """The names that the rules mention, in order of first mention."""
         return tuple(dict.fromkeys(name for rule in self.rules for name in rule.atoms))
 
+    def sensor_atoms(self, sensed: Sequence[str]) -> tuple[str, ...]:
+        """The canonical names, provided that grounding did not cut any of them off from the rules."""
+        names = tuple(map(canonical_atom, sensed))
+        if self.database is None or not self.database.facts:
+            return names
+        kept = set(self.atoms)
+        for name in names:
+            predicate, _ = split_atom(name) or (None, ())
+            if name not in kept and (name in self.database.facts or predicate in self.database.closed):
+                raise RulesError(
+                    f"{Place(self.source)}: found a sensor for {name!r}, which evidence settled when the "
+                    "rules were grounded; pass it to Program.ground in `sensed`"
+                )
+        return names
+
 
 def exactly_one(names: Sequence[str]) -> Rules:
     """The single hard rule that exactly one of the named atoms is true."""
     place = Place("<classes>")
-    formula = Count(tuple(map(Atom, names)), 1, 1)
+    formula = Count(tuple(Atom(canonical_atom(name)) for name in names), 1, 1)
     return Rules((Rule(formula, None, place, f"exactly_one({', '.join(names)})."),), place.source)

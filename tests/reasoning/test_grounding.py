@@ -208,3 +208,11 @@ def test_any_program_gives_a_network_or_a_located_error(text, start):
     except RulesError as error:
         message = str(error)
     assert re.match(r"f:[1-9]\d*:[1-9]\d*: ", message)
+
+
+def test_a_sensor_is_never_silently_cut_off():
+    rules = parse_rules("c = {A, B}\nP(c)\nQ(c)\nP(A)\nQ(x) <=> arre\u0302t.")
+    assert MarkovNetwork(rules, ["Q( B )"]).marginal("arrêt", [np.inf]) == 1
+    assert MarkovNetwork(rules, ["arre\u0302t"]).marginal("Q(A)", [np.inf]) == 1
+    with pytest.raises(RulesError, match=r"sensor for 'P\(B\)', which evidence settled"):
+        MarkovNetwork(rules, ["P(B)"])
