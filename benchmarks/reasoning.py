@@ -1,21 +1,23 @@
-"""Times the reasoning engine: python benchmarks/reasoning.py [--votes roadsign_votes.npz]
+"""The reasoning engine: bounds, decisions, Algorithm 1, and marginals beside pyAgrum and ProbLog."""
 
-The comparison needs pyagrum, problog and pysdd.
-"""
-
-import argparse
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import product
+from functools import partial
+from itertools import product, starmap
 from pathlib import Path
 from string import ascii_lowercase
+from typing import get_args
 
 import numpy as np
 from scipy.special import betaincinv, expit
 
-from sensecert_reasoning import Box, MarkovNetwork, parse_rules
+from benchmarks.measuring import median_seconds, table
+from sensecert_reasoning import Box, MarkovNetwork, Method, parse_rules
 from sensecert_reasoning.rules import Atom, Count, Formula, Not, Rules
+
+Row = tuple[object, ...]
+seconds = partial(median_seconds, at_least=0.3)
 
 
 @dataclass(frozen=True)
@@ -73,33 +75,22 @@ def lexicon(size: int, query: str) -> Case:
     return Case(f"lexicon of {size} words", lines, query, tuple(classes))
 
 
-def seconds(work: Callable[[], object], at_least: float = 0.3) -> float:
-    """The median time of a call, after one to warm up."""
-    work()
-    times = []
-    while sum(times) < at_least or len(times) < 3:
-        start = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - start)
-    return float(np.median(times))
-
-
 def random_box(*shape: int) -> Box:
     centre = np.random.default_rng(0).normal(0, 2, shape)
     return Box(centre - 0.5, centre + 0.5)
 
 
-def time_bounds(case: Case) -> None:
+def time_bounds(case: Case) -> Row:
     start = time.perf_counter()
     network = case.network()
     box = random_box(len(network.sensed))
     bounds = network.bounds(case.query, box)
     first = time.perf_counter() - start
     again = seconds(lambda: network.bounds(case.query, box))
-    print(f"  {case.name}, {case.query}: {first:.3f} s, {again * 1e3:.2f} ms, exact={bounds.exact}")
+    return f"{case.name}, {case.query}", first, again * 1e3, bool(bounds.exact)
 
 
-def time_decision(case: Case) -> None:
+def time_decision(case: Case) -> Row:
     start = time.perf_counter()
     network = case.network()
     decision = network.decision(case.classes)
@@ -107,10 +98,18 @@ def time_decision(case: Case) -> None:
     loaded = time.perf_counter() - start
     many, one = random_box(32, len(network.sensed)), random_box(len(network.sensed))
     margin, bounds = seconds(lambda: decision.margin(0, many)), seconds(lambda: decision.bounds(0, one))
-    print(f"  {case.name}: {loaded:.3f} s, {margin * 1e6:.0f} us, {bounds * 1e6:.0f} us")
+    sign = seconds(lambda: decision.margin(0, one, sign_only=True))
+    return case.name, loaded * 1e3, margin * 1e3, sign * 1e3, bounds * 1e3
 
 
-def time_votes(path: Path) -> None:
+def time_method(case: Case, method: Method) -> Row:
+    network = case.network()
+    work = partial(network.bounds, case.query, random_box(len(network.sensed)))
+    taken, bounds = seconds(partial(work, method)), work(method)
+    return case.name, method, taken * 1e3, taken / seconds(work), float(bounds.lower), float(bounds.upper)
+
+
+def time_votes(path: Path) -> Row:
     data = np.load(path)
     votes, samples, labels = data["votes"].astype(float), int(data["samples"]), data["labels"]
     low = np.where(votes > 0, betaincinv(votes, samples - votes + 1, 0.001 / 50), 0)
@@ -121,7 +120,7 @@ def time_votes(path: Path) -> None:
         boxes = (Box.from_probabilities(low[labels == c], high[labels == c]) for c in range(12))
         return sum(int((network.bounds(f"c{c}", box).lower > 0.5).sum()) for c, box in enumerate(boxes))
 
-    print(f"{len(votes)} rows of votes: {seconds(certified) * 1e3:.1f} ms, {certified()} above 0.5")
+    return len(votes), seconds(certified) * 1e3, certified()
 
 
 def holds(formula: Formula, world: dict[str, bool]) -> bool:
@@ -195,7 +194,7 @@ def problog_marginal(rules: Rules, query: str) -> Callable[[np.ndarray], float]:
     return marginal
 
 
-def compare(case: Case) -> None:
+def compare(case: Case) -> Row:
     network = case.network()
     weights = random_box(1000, len(network.sensed)).low
     ours = network.marginal(case.query, weights)
@@ -206,28 +205,36 @@ def compare(case: Case) -> None:
         marginal = build(network.rules, case.query)
         np.testing.assert_allclose([marginal(row) for row in weights[:3]], ours[:3], atol=1e-9)
         theirs.append(seconds(lambda marginal=marginal: [marginal(row) for row in weights[:3]]) / 3)
-    times = ", ".join(f"{t * 1e6:.1f}" for t in (single, batched, *theirs))
-    print(f"  {case.name}: {times} us; {min(theirs) / single:.0f}x, {min(theirs) / batched:.0f}x")
+    return case.name, *(taken * 1e6 for taken in (single, batched, *theirs)), min(theirs) / single
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--votes", type=Path, help="the road-sign vote counts of the paper's authors")
-    arguments = parser.parse_args()
-    if arguments.votes:
-        time_votes(arguments.votes)
+def run(votes: Path | None) -> None:
+    """`votes` holds the road-sign vote counts of the paper's authors."""
+    if votes:
+        table("Bounds on road-sign votes", ["rows", "ms", "above 0.5"], [time_votes(votes)])
     attributes = np.random.default_rng(0).random((12, 13)) < 0.25
-
-    print("Bounds: from the rules' text to the first answer, and each later answer")
-    for case in (chain(300), chain(3000), hierarchy(10, 3), lexicon(50, "word0"), lexicon(50, "q0")):
-        time_bounds(case)
-    print("Decisions: loading, the margins of 32 boxes, and the bounds of one")
-    for case in (signs(attributes), signs(attributes, 2.0), signs(np.zeros((1000, 0))), hierarchy(10, 3)):
-        time_decision(case)
-    print("A marginal: alone, in a batch of 1,000, pyAgrum, ProbLog; our lead alone and in a batch")
-    for case in (signs(attributes), chain(100), hierarchy(4, 3)):
-        compare(case)
-
-
-if __name__ == "__main__":
-    main()
+    table(
+        "Exact bounds",
+        ["rules, query", "text to first answer, s", "each later answer, ms", "exact"],
+        map(
+            time_bounds, [chain(300), chain(3000), hierarchy(10, 3), lexicon(50, "word0"), lexicon(50, "q0")]
+        ),
+    )
+    table(
+        "Bounds at 15 sensors",
+        ["rules", "method", "ms", "times the exact method", "lower", "upper"],
+        starmap(time_method, product([signs(attributes[:7, :8]), chain(15)], get_args(Method))),
+    )
+    table(
+        "Decisions, in ms",
+        ["rules", "loading", "margins of 32 boxes", "sign of one margin", "bounds of one box"],
+        map(
+            time_decision,
+            [signs(attributes), signs(attributes, 2.0), signs(np.zeros((1000, 0))), hierarchy(10, 3)],
+        ),
+    )
+    table(
+        "One marginal, in µs",
+        ["rules", "alone", "in a batch of 1,000", "pyAgrum", "ProbLog", "the faster of those over alone"],
+        map(compare, [signs(attributes), chain(100), hierarchy(4, 3)]),
+    )

@@ -81,11 +81,14 @@ class PartialAttack:
 Region = Box | PartialAttack
 
 
-def bounds_over(region: Region, bound: Callable[[Box, int], Bounds], budget: int) -> Bounds:
-    """Extends `bound`, which takes a box and a budget, to partial attacks."""
+def bounds_over(region: Region, bound: Callable[[Box, int], Bounds], budget: int, effort: int = 1) -> Bounds:
+    """Extends `bound`, which takes a box and a budget, to partial attacks.
+
+    `effort` is the least that a box costs, in units of one that needs no search.
+    """
     if isinstance(region, Box):
         return bound(region, budget)
-    choices, complete = region.cover(budget)
+    choices, complete = region.cover(budget // effort)
     whole = bound(region.box(region.unit_of >= 0), budget)
     lower, upper, exact = np.array(whole.lower), np.array(whole.upper), np.array(whole.exact)
     for row in region.rows():

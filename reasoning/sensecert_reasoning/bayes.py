@@ -51,10 +51,9 @@ class BayesianTree:
         if name not in self.atoms:
             advice = suggestion(name, self.atoms, "expected a node or a sensed atom, or ! and one of those")
             raise RulesError(f"found the unknown atom {name!r}; {advice}")
-        root, nodes = self.atoms.index(name), self._nodes
-        if name != query.strip() and name != query:
-            root, nodes = len(self.atoms), [*nodes, Node((root,), np.array([1.0, 0.0]))]
-        return Tree(root, nodes, len(self.sensed))
+        plain = name in (query, query.strip())
+        answer = Node((self.atoms.index(name),), np.array([not plain, plain], dtype=np.float64))
+        return Tree(len(self.atoms), [*self._nodes, answer], len(self.sensed))
 
 
 class TreeDecision:

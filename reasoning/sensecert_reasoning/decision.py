@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sensecert_reasoning.arrays import Bools, Floats, Ints, cache_size, restore_infinities
-from sensecert_reasoning.attack import PartialAttack, Region, bounds_over, margin_over
+from sensecert_reasoning.attack import PartialAttack, Region, margin_over
 from sensecert_reasoning.box import Bounds, Box, Margin
 from sensecert_reasoning.explanation import Explanation, explain
 from sensecert_reasoning.model import Model, evidence
@@ -29,7 +29,6 @@ class Decision:
         self.classes = tuple(model.atoms[atom] for atom in atoms)
         self._model, self._atoms, self._budget = model, list(atoms), budget
         cells = len(atoms) * model.sensed
-        self._ratio = lru_cache(cache_size(model.sensed))(self._find_ratio)
         self._single_world = lru_cache(cache_size(cells))(self._find_single_world)
         self._sides = lru_cache(len(atoms))(self._find_sides)
         # Where each class is one world, the index of that world.
@@ -44,8 +43,7 @@ class Decision:
 
     def bounds(self, label: int, box: Region) -> Bounds:
         """Bounds on the probability of one class."""
-        atom = self._atoms[self._checked(label)]
-        return bounds_over(box, partial(self._model.bounds, atom), self._budget)
+        return self._model.bounds(self._atoms[self._checked(label)], box, self._budget)
 
     def sides(self, label: int) -> tuple[Bools, Bools]:
         """The low ends [n] and the high ends [n] on which the label's least margin can depend."""
@@ -160,8 +158,8 @@ class Decision:
     def _checked(self, label: int) -> int:
         return checked_label(label, self.classes)
 
-    def _find_ratio(self, label: int, rival: int) -> Ratio:
-        return self._model.ratio(Event(self._atoms[label], True), Event(self._atoms[rival], True))
+    def _ratio(self, label: int, rival: int) -> Ratio:
+        return self._model.lead(self._atoms[label], self._atoms[rival])
 
     def _find_single_world(self, label: int) -> SingleWorld | None:
         worlds = self._model.oracle.worlds

@@ -1,11 +1,11 @@
 """Rules compiled for inference, and the bounds on any one of their atoms."""
 
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import expit, log_expit
+from scipy.special import expit, log_expit, logsumexp
 
 from sensecert_reasoning.arrays import (
     EPSILON,
@@ -16,6 +16,7 @@ from sensecert_reasoning.arrays import (
     is_possible,
     restore_infinities,
 )
+from sensecert_reasoning.attack import Region, bounds_over
 from sensecert_reasoning.box import Bounds, Box, weight_rows
 from sensecert_reasoning.conflict import contradiction
 from sensecert_reasoning.diagram import compile_diagram
@@ -23,9 +24,14 @@ from sensecert_reasoning.directions import Structure
 from sensecert_reasoning.errors import Place, RulesError
 from sensecert_reasoning.multipliers import Method, relaxed_minimum
 from sensecert_reasoning.oracle import Event, Oracle, literals_at
-from sensecert_reasoning.rules import Atom, Formula, Rule, Rules, equivalent
+from sensecert_reasoning.rules import Atom, Count, Formula, Rule, Rules, equivalent
 from sensecert_reasoning.search import Ratio
 from sensecert_reasoning.single_world import SingleWorld
+
+# Past this many exclusive classes, bounding one against each of the others takes too long.
+_MAX_EXCLUSIVE = 128
+# A box that is searched on its own costs at least this many that are bounded as a batch.
+_SEARCH_EFFORT = 16
 
 
 def evidence(low: Floats, high: Floats) -> Bools:
@@ -66,6 +72,8 @@ class Model:
         self._structure = Structure(rules.rules, definitions, atoms, sensed, self.oracle)
         self._soft_total = sum(abs(rule.weight or 0.0) for rule in rules)
         worlds = self.oracle.worlds
+        self.lead = lru_cache(cache_size(sensed))(self._find_lead)
+        """log P(atom) - log P(rival), for two atoms."""
         self._odds = lru_cache(cache_size(len(atoms)))(self._find_odds)
         self._single_world = lru_cache(cache_size(worlds.values.size if worlds else 0))(
             self._find_single_world
@@ -89,8 +97,18 @@ class Model:
         self._require_a_world(log_sum, rows, rows)
         return np.minimum(probabilities[:, atoms, 1], 1.0).reshape(*shape, len(atoms))
 
-    def bounds(self, atom: int, box: Box, budget: int, method: Method = "exact") -> Bounds:
+    def bounds(self, atom: int, region: Region, budget: int, method: Method = "exact") -> Bounds:
         """Bounds on the probability of one atom."""
+        effort = max(_SEARCH_EFFORT, 2**self.sensed // _SEARCH_EFFORT if method == "grid" else 0)
+        if method == "exact" and (self._single_world(atom) is not None or self._is_monotone(atom)):
+            effort = 1
+        return bounds_over(region, partial(self._bounds, atom, method), budget, effort)
+
+    def _is_monotone(self, atom: int) -> bool:
+        directions = self._odds(atom)[0].directions
+        return bool((directions.rising | directions.falling).all())
+
+    def _bounds(self, atom: int, method: Method, box: Box, budget: int) -> Bounds:
         low, high = box.rows(self.sensed)
         world = self._single_world(atom)
         if method == "exact" and world is not None and not evidence(low, high).any():
@@ -99,8 +117,11 @@ class Model:
         else:
             low, high, horizon = self.truncate(low, high)
             (lower, exact), (upper, also) = (_least(r, low, high, budget, method) for r in self._odds(atom))
-            lower, upper = restore_infinities(lower, horizon), -restore_infinities(upper, horizon)
             exact &= also
+            if method == "exact" and (loose := ~exact).any():
+                ends = self._odds_from_leads(atom, low[loose], high[loose])
+                lower[loose], upper[loose] = np.maximum([lower[loose], upper[loose]], ends)
+            lower, upper = restore_infinities(lower, horizon), -restore_infinities(upper, horizon)
         shape = box.low.shape[:-1]
         return Bounds.from_log_odds(lower.reshape(shape), upper.reshape(shape), exact.reshape(shape))
 
@@ -126,6 +147,32 @@ class Model:
         horizon = (finite + self._soft_total + self.oracle.entropy) * 1.001 + 50
         limit = np.where(observed, HUGE, 2 * horizon[:, None])
         return low.clip(-limit, limit), high.clip(-limit, limit), horizon
+
+    def _odds_from_leads(self, atom: int, low: Floats, high: Floats) -> Floats:
+        """Lower bounds [2, rows] on the log-odds for and against an atom of a group in which just one holds.
+
+        The odds against it are the sum of Z_rival / Z_atom, and each term's directions are often provable.
+        """
+        for rule in self.rules:
+            group = rule.formula
+            if (
+                rule.weight is None
+                and isinstance(group, Count)
+                and group.least == group.most == 1 < len(rule.atoms) <= _MAX_EXCLUSIVE
+                and group.operands == tuple(map(Atom, rule.atoms))
+                and self.atoms[atom] in rule.atoms
+            ):
+                rivals = [self.atoms.index(name) for name in rule.atoms if name != self.atoms[atom]]
+                leads = [self.lead(atom, rival) for rival in rivals]
+                most = [-lead.minimum(low, high, budget=0).bound for lead in leads]
+                least = [lead.inverse().minimum(low, high, budget=0).bound for lead in leads]
+                odds: Floats = logsumexp(np.clip([most, least], -HUGE, HUGE), axis=1) * [[-1], [1]]
+                odds -= 4 * EPSILON * (np.abs(odds) + len(rivals) + 2)
+                return odds
+        return np.full((2, len(low)), -np.inf)
+
+    def _find_lead(self, atom: int, rival: int) -> Ratio:
+        return self.ratio(Event(atom, True), Event(rival, True))
 
     def _require_a_world(self, log_sum: Floats, low: Floats, high: Floats) -> None:
         if not (possible := is_possible(log_sum)).all():

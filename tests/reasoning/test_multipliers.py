@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.special import expit
 
-from sensecert_reasoning import Box, MarkovNetwork, TooLargeError, exactly_one
+from sensecert_reasoning import Box, MarkovNetwork, TooLargeError, exactly_one, parse_rules
 from tests.reasoning.brute_force import random_problem
 
 
@@ -28,3 +28,15 @@ def test_a_large_grid_and_an_unknown_method_are_refused():
         network.bounds("c0", box, "grid")
     with pytest.raises(ValueError, match="found the method 'best'"):
         network.bounds("c0", box, "best")
+
+
+def test_a_class_under_many_soft_attributes_has_useful_bounds():
+    has = np.random.default_rng(0).random((6, 30)) < 0.5
+    lines = [f"2 c{c} => {'' if value else '!'}a{a}" for (c, a), value in np.ndenumerate(has)]
+    rules = parse_rules("\n".join(["exactly_one(c0, c1, c2, c3, c4, c5).", *lines]))
+    network = MarkovNetwork(rules, rules.atoms, budget=0)
+    centre = np.concatenate([np.zeros(6), np.where(has[0], 1.5, -1.5)])
+    box = Box(centre - 1, centre + 1)
+    corners = np.where(np.random.default_rng(1).random((500, 36)) < 0.5, box.low, box.high)
+    assert 0.5 < network.bounds("c0", box).lower <= network.marginal("c0", corners).min()
+    assert network.bounds("c0", box, "gradient").lower < 0.5
