@@ -4,16 +4,24 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from sensecert.errors import SensecertError
+from sensecert.request import Threat
 
 if TYPE_CHECKING:
     from sensecert.certifier import Certifier
     from sensecert.client import AsyncClient, Client
     from sensecert.results import Certificate
+    from sensecert.transport import Tls
 
-__all__ = ["AsyncClient", "Certificate", "Certifier", "Client", "SensecertError"]
+__all__ = ["AsyncClient", "Certificate", "Certifier", "Client", "SensecertError", "Threat", "Tls"]
 
 # Imported on first use: a client needs no onnxruntime, and `sensecert --help` needs neither.
-_HOMES = {"AsyncClient": "client", "Certificate": "results", "Certifier": "certifier", "Client": "client"}
+_HOMES = {
+    "AsyncClient": "client",
+    "Certificate": "results",
+    "Certifier": "certifier",
+    "Client": "client",
+    "Tls": "transport",
+}
 
 
 def __getattr__(name: str) -> object:

@@ -1,15 +1,16 @@
 """Certification inside the caller's own process."""
 
 from pathlib import Path
-from typing import Self
+from typing import Self, Unpack
 
-from sensecert.budget import DEFAULT_ALPHA, DEFAULT_SAMPLES, Budget, Stop
 from sensecert.certify import certify
 from sensecert.inputs import Input, read_input
 from sensecert.pipeline import Pipeline, load_pipeline
-from sensecert.results import Certificate
+from sensecert.request import DEFAULT_ALPHA, PREDICT_SAMPLES, Options, Request
+from sensecert.results import Certificate, Prediction
 from sensecert.sampling.device import Provider, open_device
 from sensecert.sampling.local import LocalSampler
+from sensecert.stop import Stop
 
 
 class Certifier:
@@ -24,23 +25,24 @@ class Certifier:
         self.pipeline = pipeline if isinstance(pipeline, Pipeline) else load_pipeline(pipeline)
         self.sampler = LocalSampler(self.pipeline, open_device(provider, workers))
 
-    def certify(
+    def certify(self, x: Input, *, timeout: float | None = None, **options: Unpack[Options]) -> Certificate:
+        """With probability 1 - alpha, the label holds for every input within the certificate's radius.
+
+        `samples` is 100,000 and `alpha` 0.001 by default. Given a `radius`, it stops once that is proved or
+        out of reach. Given a `timeout` in seconds, it returns the best certificate that the time allows.
+        """
+        return certify(self.pipeline, self.sampler, read_input(x), Request(**options), Stop(timeout))
+
+    def predict(
         self,
         x: Input,
         *,
-        samples: int = DEFAULT_SAMPLES,
+        samples: int = PREDICT_SAMPLES,
         alpha: float = DEFAULT_ALPHA,
-        radius: float | None = None,
         timeout: float | None = None,
-    ) -> Certificate:
-        """With probability 1 - alpha, the label holds for every input within the certificate's radius.
-
-        Given a `radius`, it stops once that is proved or out of reach. Given a `timeout` in seconds, it
-        returns the best certificate that the time allows.
-        """
-        return certify(
-            self.pipeline, self.sampler, read_input(x), Budget(samples, alpha, radius), Stop(timeout)
-        )
+    ) -> Prediction:
+        """The label alone, from as few draws as will prove it."""
+        return Prediction.of(self.certify(x, samples=samples, alpha=alpha, radius=0.0, timeout=timeout))
 
     def close(self) -> None:
         self.sampler.device.workers.close()

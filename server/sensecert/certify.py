@@ -3,31 +3,34 @@
 import time
 from dataclasses import dataclass
 
-from sensecert.budget import Budget, Stop
 from sensecert.errors import StoppedError
 from sensecert.forecast import explain_abstention, within_reach
 from sensecert.inputs import Tensor
 from sensecert.looks import plan_looks
 from sensecert.pipeline import Pipeline
-from sensecert.proof import METHOD, Proof, levels_for
+from sensecert.proof import Proof, levels_for
+from sensecert.request import Request
 from sensecert.results import Certificate, Timings
+from sensecert.stop import Stop
 from sensecert.votes import Sampler, Votes
 
 
 def certify(
-    pipeline: Pipeline, sampler: Sampler, given: Tensor | bytes, budget: Budget, stop: Stop
+    pipeline: Pipeline, sampler: Sampler, given: Tensor | bytes, request: Request, stop: Stop
 ) -> Certificate:
     """With probability 1 - alpha, the label holds for every input within the radius."""
     started = time.perf_counter()
     draws = _Draws(pipeline, sampler, pipeline.input.decode(given), stop)
+    request.threat.reached(pipeline.atoms, pipeline.units)  # a misspelt name fails before any draw
     decoding = time.perf_counter() - started
 
-    proof = _gather_proof(draws, budget)
-    certified = None if budget.radius is None else proof.holds(budget.radius)
-    radius = proof.radius(proved=(certified and budget.radius) or 0.0)
+    proof = _gather_proof(draws, request)
+    certified = None if request.radius is None else proof.holds(request.radius)
+    radius = proof.radius(proved=(certified and request.radius) or 0.0)
     abstention = explain_abstention(proof, out_of_time=draws.out_of_time) if radius is None else None
     marginal, marginal_at_radius = proof.marginals([0.0, radius or 0.0])
     readings = proof.readings()
+    explanation = proof.explanation(radius or 0.0) if request.explain else None
 
     seconds = time.perf_counter() - started
     return Certificate(
@@ -42,40 +45,42 @@ def certify(
         draws=proof.votes.draws,
         readings=readings,
         sigma=pipeline.sigma,
-        alpha=budget.alpha,
-        method=METHOD,
+        alpha=request.alpha,
+        method=proof.method,
         pipeline=pipeline.name,
         digest=pipeline.digest,
         seconds=seconds,
         timings=Timings(decoding, draws.seconds, seconds - decoding - draws.seconds),
+        threat=request.threat,
+        explanation=explanation,
     )
 
 
-def _gather_proof(draws: "_Draws", budget: Budget) -> Proof:
+def _gather_proof(draws: "_Draws", request: Request) -> Proof:
     """Draw until the budget or the time is spent, or the requested radius is settled.
 
     Alpha is split among the looks, and at each among the ends of all intervals, before the draws that they
     bound. So the guarantee survives any choice of label, and of the look to stop at.
     """
     pipeline = draws.pipeline
-    plan = plan_looks(budget, has_deadline=draws.stop.remaining is not None)
-    levels = levels_for(pipeline, draws.take(plan.pilot), budget.alpha)
+    plan = plan_looks(request, pipeline.sigma, has_deadline=draws.stop.remaining is not None)
+    levels = levels_for(pipeline, draws.take(plan.pilot), request.alpha)
 
     votes, share = draws.take(0), plan.looks[0].share
     for look, later in zip(plan.looks, (*plan.looks[1:], None), strict=True):
-        if later and budget.radius is None and votes.draws and draws.has_time_for(later.draws - votes.draws):
+        if later and request.radius is None and votes.draws and draws.has_time_for(later.draws - votes.draws):
             continue
         votes += draws.take(look.draws - votes.draws)
         if draws.out_of_time:
             break
         share = look.share
-        if later and budget.radius is not None:
-            proof, last = Proof(pipeline, votes, levels * share), plan.looks[-1]
-            if proof.holds(budget.radius):
+        if later and request.radius is not None:
+            proof, last = Proof(pipeline, votes, levels * share, request.threat), plan.looks[-1]
+            if proof.holds(request.radius):
                 return proof
-            if not within_reach(proof, budget.radius, last.draws, levels * last.share):
+            if not within_reach(proof, request.radius, last.draws, levels * last.share):
                 return proof
-    return Proof(pipeline, votes, levels * share)
+    return Proof(pipeline, votes, levels * share, request.threat)
 
 
 @dataclass

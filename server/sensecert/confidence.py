@@ -1,5 +1,6 @@
 """From votes to intervals that hold together, by the union bound over their ends."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -27,7 +28,7 @@ class Levels:
     low: Floats
     high: Floats
 
-    def __mul__(self, share: float) -> "Levels":
+    def __mul__(self, share: float | Floats) -> "Levels":
         return Levels(self.low * share, self.high * share)
 
 
@@ -61,6 +62,22 @@ def clopper_pearson(votes: Votes, levels: Levels) -> Intervals:
     low = _lower_end(votes.counts, votes.draws, levels.low)
     high = 1 - _lower_end(votes.draws - votes.counts, votes.draws, levels.high)
     return Intervals(low, np.minimum(np.nextafter(high, 2), 1))
+
+
+def confidence_intervals(votes: Votes, levels: Levels, soft: NDArray[np.bool_]) -> Intervals:
+    """Clopper-Pearson for votes; for the `soft` atoms, whose draws add anything from 0 to 1, Bentkus's bound.
+
+    Bentkus (2004): such a sum's tail, at a whole number, is at most e times the binomial's of the same mean.
+    """
+    if not soft.any():
+        return clopper_pearson(votes, levels)
+    shared = levels * np.where(soft, 1 / math.e, 1.0)
+    rounding = soft * votes.draws * SLACK
+    fewer, more = np.floor(votes.counts - rounding), np.ceil(votes.counts + rounding)
+    return Intervals(
+        clopper_pearson(Votes(fewer.clip(0), votes.draws), shared).low,
+        clopper_pearson(Votes(more.clip(0, votes.draws), votes.draws), shared).high,
+    )
 
 
 def share_out(intervals: Intervals, groups: Sequence[slice]) -> Intervals:

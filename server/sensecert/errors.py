@@ -1,7 +1,8 @@
 """What can go wrong, in terms that know no transport. Every message is fit to show a caller."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 
 class SensecertError(Exception):
@@ -50,7 +51,18 @@ class StoppedError(SensecertError):
 
 def suggest(name: str, known: Iterable[str]) -> str:
     """The end of an error message about `name`: the closest known name, or else the first few."""
-    names = list(known)
+    names, name = list(known), name[:200]
     if close := difflib.get_close_matches(name, names, n=1):
         return f"did you mean {close[0]!r}?"
     return f"known: {', '.join(names[:12])}{', ...' if len(names) > 12 else ''}"
+
+
+@contextmanager
+def as_invalid_request() -> Iterator[None]:
+    """For rules, queries and evidence that came with a request."""
+    from sensecert_reasoning import RulesError
+
+    try:
+        yield
+    except RulesError as error:
+        raise InvalidRequestError(str(error)) from None

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from sensecert.budget import MAX_SAMPLES
 from sensecert.confidence import Levels, clopper_pearson
 from sensecert.proof import Proof
+from sensecert.request import MAX_SAMPLES
 from sensecert.results import Abstention, Reason
 from sensecert.votes import Votes
 from sensecert_reasoning.arrays import Floats
@@ -35,7 +35,7 @@ def explain_abstention(proof: Proof, *, out_of_time: bool) -> Abstention:
 
     if out_of_time:
         reason, message = Reason.DEADLINE, f"the deadline allowed only {votes.draws:,} draws"
-    elif ceiling is None:
+    elif ceiling is None and not proof.threat.shift:
         reason = Reason.TOO_FEW_SAMPLES
         message = f"even unanimous votes would prove nothing with {votes.draws:,} draws at this alpha"
     else:
@@ -47,4 +47,4 @@ def explain_abstention(proof: Proof, *, out_of_time: bool) -> Abstention:
 
 
 def _suppose(proof: Proof, frequencies: Floats, draws: int, levels: Levels) -> Proof:
-    return Proof(proof.pipeline, Votes(frequencies * draws, draws), levels)
+    return Proof(proof.pipeline, Votes(frequencies * draws, draws), levels, proof.threat)

@@ -1,10 +1,12 @@
 """When a certification may stop, fixed before any draw, and what each such look costs in alpha."""
 
+import math
 from dataclasses import dataclass
 
-from sensecert.budget import Budget
+from sensecert.request import Request
 
-FIRST_LOOK = 96  # unanimous votes prove a radius of one sigma by then, at the default alpha
+MAX_FIRST_LOOK = 256
+TYPICAL_ENDS = 500  # roughly how many ways alpha is split, over looks and intervals, for an early look
 GROWTH = 1.6
 # The share of alpha kept for the last look. A deadline seldom bites, so it should cost next to nothing;
 # a requested radius is nearly always settled early.
@@ -24,17 +26,21 @@ class Plan:
     looks: tuple[Look, ...]
 
 
-def plan_looks(budget: Budget, *, has_deadline: bool) -> Plan:
+def plan_looks(request: Request, sigma: float, *, has_deadline: bool) -> Plan:
     """Intervals are valid at every look at once, so any rule may choose the look to stop at."""
-    pilot = min(budget.samples // 32, 256 if budget.radius is None else 32)
-    last = budget.samples - pilot
+    # The first look comes when unanimous votes would just prove the radius.
+    miss = math.erfc((request.radius or 0.0) / sigma / math.sqrt(2)) / 2
+    first = math.log(TYPICAL_ENDS / request.alpha) / max(-math.log1p(-miss), 1e-9)
+    draws = math.ceil(min(first, MAX_FIRST_LOOK))
+    pilot = min(request.samples // 32, 256 if request.radius is None else min(draws // 2, 32))
+    if has_deadline:  # a slow network must leave time for the first look
+        pilot = min(pilot, 32)
+    last = request.samples - pilot
     early: list[int] = []
-    if has_deadline or budget.radius is not None:
-        draws = FIRST_LOOK
-        while draws < last:
-            early.append(draws)
-            draws = round(draws * GROWTH)
+    while draws < last and (has_deadline or request.radius is not None):
+        early.append(draws)
+        draws = round(draws * GROWTH)
     if not early:
         return Plan(pilot, (Look(last, 1.0),))
-    kept = LAST_WITH_DEADLINE if budget.radius is None else LAST_WITH_RADIUS
+    kept = LAST_WITH_DEADLINE if request.radius is None else LAST_WITH_RADIUS
     return Plan(pilot, (*(Look(draws, (1 - kept) / len(early)) for draws in early), Look(last, kept)))

@@ -43,6 +43,8 @@ class SensorTable(Table):
     output: Name | None = None
     kind: Literal["categorical", "binary"]
     atoms: Annotated[list[Name], Field(min_length=1)]
+    scores: Literal["logits", "probabilities"] = "logits"
+    smoothing: Literal["votes", "soft"] = "votes"
     scale: PerAtom = 1.0
     floor: PerAtom = 0.0
     ceiling: PerAtom = 1.0
@@ -72,6 +74,7 @@ class Manifest(Table):
     format: Literal[1]
     name: Name
     sigma: Annotated[float, Field(gt=0)]
+    reasoner: Literal["mln", "bayes"] = "mln"
     rules: Name | None = None
     classes: Annotated[list[Name], Field(min_length=2)]
     interior: list[Name] = []
@@ -87,8 +90,10 @@ class Manifest(Table):
                 if atom in declared:
                     raise ValueError(f"{place}: {atom!r} is already in {declared[atom]}")
                 declared[atom] = place
+        if self.reasoner != "mln" and not self.rules:
+            raise ValueError(f"rules: the {self.reasoner} reasoner needs a file")
         for name in self.classes:
-            if name not in declared:
+            if name not in declared and not self.rules:
                 raise ValueError(
                     f"classes: {name!r} is neither sensed nor interior; {suggest(name, declared)}"
                 )

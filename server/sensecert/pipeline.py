@@ -6,16 +6,28 @@ import tomllib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
-from sensecert.errors import PipelineError, UnknownPipelineError, suggest
+from sensecert.errors import PipelineError, SensecertError, UnknownPipelineError, suggest
 from sensecert.inputs import InputSpec
 from sensecert.manifest import Manifest, check_manifest
 from sensecert.models import Model, read_model
 from sensecert.results import PipelineInfo
-from sensecert_reasoning import Decision, MarkovNetwork, RulesError, exactly_one, parse_rules
+from sensecert.text import read_text
+from sensecert_reasoning import (
+    Decider,
+    MarkovNetwork,
+    Reasoner,
+    RulesError,
+    canonical_atom,
+    exactly_one,
+    parse_bayes,
+    parse_program,
+)
+from sensecert_reasoning.arrays import Bools
 from sensecert_reasoning.trust import Trust
 
 BUNDLED = Path(__file__).parent / "bundled"
@@ -29,6 +41,8 @@ class Sensor:
     model: Model
     output: str
     categorical: bool
+    probabilities: bool  # whether its scores are probabilities rather than logits
+    soft: bool  # whether a draw adds its probabilities rather than a vote
     atoms: slice
     place: str  # where pipeline.toml declares it, for messages
 
@@ -43,12 +57,24 @@ class Pipeline:
     atoms: tuple[str, ...]  # the sensed ones, in the order of every per-atom array
     sensors: tuple[Sensor, ...]
     trust: Trust
-    decision: Decision
+    reasoner: Reasoner
+    decision: Decider
 
-    @property
+    @cached_property
     def groups(self) -> list[slice]:
         """The runs of atoms among which each draw votes for exactly one."""
-        return [sensor.atoms for sensor in self.sensors if sensor.categorical]
+        return [sensor.atoms for sensor in self.sensors if sensor.categorical and not sensor.soft]
+
+    @cached_property
+    def soft(self) -> Bools:
+        """Which atoms' counts are sums of probabilities."""
+        return np.repeat([s.soft for s in self.sensors], [s.atoms.stop - s.atoms.start for s in self.sensors])
+
+    @cached_property
+    def units(self) -> list[list[int]]:
+        """The atoms that an attacker reaches together: a categorical sensor's, or one binary column."""
+        spans = [(list(range(s.atoms.start, s.atoms.stop)), s.categorical) for s in self.sensors]
+        return [unit for span, whole in spans for unit in ([span] if whole else ([atom] for atom in span))]
 
     @property
     def info(self) -> PipelineInfo:
@@ -62,27 +88,21 @@ def load_pipeline(location: str | Path) -> Pipeline:
     """Load a pipeline folder, or a bundled pipeline by its name."""
     path = find_manifest(location)
     with _blaming(str(path)):
-        document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        document = tomllib.loads(read_text(path))
     manifest = check_manifest(document, str(path))
     sensors = _read_sensors(manifest, path)
-    atoms = tuple(atom for sensor in manifest.sensors for atom in sensor.atoms)
-
-    rules_text = ""
-    if manifest.rules:
-        with _blaming(f"{path}: rules: {manifest.rules}"):
-            rules_text = (path.parent / manifest.rules).read_text(encoding="utf-8-sig")
+    atoms = tuple(canonical_atom(atom) for sensor in manifest.sensors for atom in sensor.atoms)
+    with _blaming(f"{path}: rules"):
+        rules = read_text(path.parent / manifest.rules) if manifest.rules else ""
     try:
-        rules = (
-            parse_rules(rules_text, source=str(path.parent / manifest.rules))
-            if manifest.rules
-            else exactly_one(manifest.classes)
-        )
-        decision = MarkovNetwork(rules, atoms, manifest.interior).decision(manifest.classes)
+        reasoner = _compile(manifest, path.parent, atoms, rules)
     except RulesError as error:
         raise PipelineError(str(error)) from None
+    with _blaming(str(path)):
+        decision = reasoner.decision([canonical_atom(name) for name in manifest.classes])
 
     # Parsed rather than raw, so that line endings and TOML comments do not make a new version.
-    identity = [document, rules_text.strip(), [sensor.model.digest for sensor in sensors]]
+    identity = [document, rules.strip(), [s.model.digest for s in sensors]]
     trust = {
         key: np.concatenate([sensor.per_atom(key) for sensor in manifest.sensors])
         for key in ("scale", "floor", "ceiling")
@@ -93,10 +113,11 @@ def load_pipeline(location: str | Path) -> Pipeline:
         digest="sha256:" + hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest(),
         sigma=manifest.sigma,
         input=InputSpec(tuple(manifest.input.shape), (limits[0], limits[1]) if limits else None),
-        classes=tuple(manifest.classes),
+        classes=decision.classes,
         atoms=atoms,
         sensors=sensors,
         trust=Trust(**trust),
+        reasoner=reasoner,
         decision=decision,
     )
 
@@ -113,6 +134,24 @@ def find_manifest(location: str | Path) -> Path:
     )
 
 
+def _compile(manifest: Manifest, folder: Path, atoms: tuple[str, ...], rules: str) -> Reasoner:
+    interior = [canonical_atom(name) for name in manifest.interior]
+    if manifest.rules is None:
+        return MarkovNetwork(
+            exactly_one([canonical_atom(name) for name in manifest.classes]), atoms, interior
+        )
+    source = str(folder / manifest.rules)
+    if manifest.reasoner == "bayes":
+        return parse_bayes(rules, atoms, source)
+    ground = parse_program(rules, source).ground(sensed=atoms)
+    # The name of a predicate declares all its atoms.
+    predicates = {atom: atom.partition("(")[0] for atom in ground.atoms if "(" in atom and atom not in atoms}
+    named = [name for name in interior if name not in predicates.values()]
+    return MarkovNetwork(
+        ground, atoms, named + [atom for atom, name in predicates.items() if name in interior]
+    )
+
+
 def _read_sensors(manifest: Manifest, path: Path) -> tuple[Sensor, ...]:
     models: dict[Path, Model] = {}
     sensors: list[Sensor] = []
@@ -125,7 +164,8 @@ def _read_sensors(manifest: Manifest, path: Path) -> tuple[Sensor, ...]:
             output = model.output_named(table.output)
         start = sensors[-1].atoms.stop if sensors else 0
         atoms = slice(start, start + len(table.atoms))
-        sensors.append(Sensor(model, output, table.kind == "categorical", atoms, place))
+        kinds = (table.kind == "categorical", table.scores == "probabilities", table.smoothing == "soft")
+        sensors.append(Sensor(model, output, *kinds, atoms, place))
     return tuple(sensors)
 
 
@@ -133,9 +173,5 @@ def _read_sensors(manifest: Manifest, path: Path) -> tuple[Sensor, ...]:
 def _blaming(place: str) -> Iterator[None]:
     try:
         yield
-    except OSError as error:
-        raise PipelineError(f"{place}: {error.strerror}") from None
-    except UnicodeDecodeError as error:
-        raise PipelineError(f"{place}: byte {error.start} is not UTF-8; save the file as UTF-8") from None
-    except (PipelineError, tomllib.TOMLDecodeError) as error:
+    except (SensecertError, RulesError, tomllib.TOMLDecodeError) as error:
         raise PipelineError(f"{place}: {error}") from None

@@ -4,50 +4,66 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import ndtri
 
-from sensecert.confidence import Levels, clopper_pearson, share_out, split_alpha
+from sensecert.confidence import Levels, confidence_intervals, share_out, split_alpha
 from sensecert.pipeline import Pipeline
 from sensecert.radius import MAX_SIGMAS, largest_radius
-from sensecert.results import Marginal, Reading
+from sensecert.request import EVERY_SENSOR, Threat
+from sensecert.results import Explanation, Marginal, Reading, Tension, Witness
 from sensecert.votes import Votes
-from sensecert_reasoning import Box, Margin
+from sensecert_reasoning import Margin, Region
+from sensecert_reasoning.arrays import Floats
+from sensecert_reasoning.threat import attack_region
 
-METHOD = "clopper-pearson"
-PROBIT_SLACK = 1e-12  # boxes grow by this much, which is past the rounding of ndtri and of the weights
+
+def estimated_weights(pipeline: Pipeline, votes: Votes) -> Floats:
+    return pipeline.trust.weights(ndtri(votes.frequencies))
 
 
 def most_likely(pipeline: Pipeline, votes: Votes) -> int:
-    return int(pipeline.decision.marginals(pipeline.trust.weights(ndtri(votes.frequencies))).argmax())
+    return int(pipeline.decision.marginals(estimated_weights(pipeline, votes)).argmax())
 
 
 def levels_for(pipeline: Pipeline, pilot: Votes, alpha: float) -> Levels:
     """Split `alpha` in favour of the interval ends that will prove the label that `pilot` suggests."""
+    needed = np.ones((2, len(pipeline.atoms)), dtype=np.bool_)
     if pilot.draws:
-        needed = np.array(pipeline.decision.sides(most_likely(pipeline, pilot)))
-    else:
-        needed = np.ones((2, len(pipeline.atoms)), dtype=np.bool_)
-    return split_alpha(alpha, needed, pilot, pipeline.groups)
+        needed &= pipeline.decision.sides(most_likely(pipeline, pilot))
+    return split_alpha(alpha, needed & (pipeline.trust.scale > 0), pilot, pipeline.groups)
 
 
 class Proof:
     """All that this says is true unless an interval is wrong, which `levels` bounds the probability of."""
 
-    def __init__(self, pipeline: Pipeline, votes: Votes, levels: Levels) -> None:
-        self.pipeline, self.votes, self.levels = pipeline, votes, levels
-        self.intervals = share_out(clopper_pearson(votes, levels), pipeline.groups)
+    def __init__(
+        self, pipeline: Pipeline, votes: Votes, levels: Levels, threat: Threat = EVERY_SENSOR
+    ) -> None:
+        self.pipeline, self.votes, self.levels, self.threat = pipeline, votes, levels, threat
+        self.method = "clopper-pearson+bentkus" if pipeline.soft.any() else "clopper-pearson"
+        self.intervals = share_out(confidence_intervals(votes, levels, pipeline.soft), pipeline.groups)
         self.leader = most_likely(pipeline, votes)
-        self._probits = ndtri([self.intervals.low, self.intervals.high])
+        self._probits = ndtri(np.stack([self.intervals.low, self.intervals.high]))
+        self._reached = threat.reached(pipeline.atoms, pipeline.units)
+        self._margins: dict[float, Margin] = {}
 
-    def box(self, radius: ArrayLike) -> Box:
-        """Bounds on every sensor's weight, for all inputs within `radius`.
-
-        The probit of a Gaussian-smoothed probability is Lipschitz with constant 1 / sigma.
-        """
-        reach = np.asarray(radius)[..., None] / self.pipeline.sigma + PROBIT_SLACK
-        low, high = self._probits
-        return Box(*self.pipeline.trust.weights(np.array([low - reach, high + reach])))
+    def box(self, radius: ArrayLike) -> Region:
+        """Bounds on every sensor's weight, for all inputs within `radius`."""
+        pipeline, threat = self.pipeline, self.threat
+        return attack_region(
+            self._probits,
+            pipeline.trust,
+            sigmas=np.divide(radius, pipeline.sigma),
+            shift=threat.shift,
+            reached=self._reached,
+            worst=threat.worst,
+            units=pipeline.units,
+        )
 
     def margin(self, radius: float) -> Margin:
-        return self.pipeline.decision.margin(self.leader, self.box(radius), sign_only=True)
+        if radius not in self._margins:
+            self._margins[radius] = self.pipeline.decision.margin(
+                self.leader, self.box(radius), sign_only=True
+            )
+        return self._margins[radius]
 
     def holds(self, radius: float) -> bool:
         return radius <= MAX_SIGMAS * self.pipeline.sigma and float(self.margin(radius).value) > 0
@@ -61,11 +77,18 @@ class Proof:
         return list(map(Marginal, bounds.lower.tolist(), bounds.upper.tolist(), bounds.exact.tolist()))
 
     def readings(self) -> tuple[Reading, ...]:
-        columns = (
-            self.votes.counts,
-            self.intervals.low,
-            self.intervals.high,
-            self.levels.low,
-            self.levels.high,
-        )
+        intervals, levels = self.intervals, self.levels
+        columns = (self.votes.counts, intervals.low, intervals.high, levels.low, levels.high)
         return tuple(map(Reading, self.pipeline.atoms, *(column.tolist() for column in columns)))
+
+    def explanation(self, radius: float) -> Explanation:
+        pipeline = self.pipeline
+        found = pipeline.decision.explain(
+            self.leader, self.box(radius), estimated_weights(pipeline, self.votes)
+        )
+        corner = map(Witness, pipeline.atoms, found.corner.tolist(), found.costs.tolist())
+        return Explanation(
+            rival=pipeline.classes[found.rival],
+            corner=tuple(sorted(corner, key=lambda witness: -witness.cost)),
+            tensions=tuple(Tension(each.place, each.text, float(each.strength)) for each in found.tensions),
+        )

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
+from sensecert.request import Threat
+
 CERTIFICATE_FORMAT = 1
 
 
@@ -42,6 +44,29 @@ class Reading:
 
 
 @dataclass(frozen=True)
+class Witness:
+    atom: str
+    high: bool  # the end of its interval that the worst case takes
+    cost: float  # the part of the leader's lead, in log probability, that this takes away
+
+
+@dataclass(frozen=True)
+class Tension:
+    place: str
+    text: str
+    strength: float
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """What stops the radius from being larger."""
+
+    rival: str
+    corner: tuple[Witness, ...]  # every sensed atom, the most costly first
+    tensions: tuple[Tension, ...]  # the rules that the sensors strain most
+
+
+@dataclass(frozen=True)
 class Timings:
     """Seconds spent in each stage."""
 
@@ -71,7 +96,22 @@ class Certificate:
     digest: str
     seconds: float
     timings: Timings
+    threat: Threat
+    explanation: Explanation | None
     format: int = CERTIFICATE_FORMAT
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """Unless an event of probability alpha occurred, `label` is the smoothed pipeline's."""
+
+    label: str | None
+    abstention: Abstention | None
+    samples: int
+
+    @staticmethod
+    def of(certificate: Certificate) -> "Prediction":
+        return Prediction(certificate.label, certificate.abstention, certificate.samples)
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,8 @@ from typing import Protocol
 
 import numpy as np
 
-from sensecert.budget import Stop
 from sensecert.inputs import Tensor
+from sensecert.stop import Stop
 from sensecert_reasoning.arrays import Floats
 
 

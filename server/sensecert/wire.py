@@ -1,21 +1,29 @@
 """Conversions between the library's types and protobuf messages."""
 
 import math
-from dataclasses import fields
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 from google.protobuf.message import Message
 
 from sensecert import results
-from sensecert.budget import Budget
 from sensecert.errors import InvalidRequestError
 from sensecert.inputs import Tensor
+from sensecert.request import Options, Request, Threat
 from sensecert.v1 import input_pb2, reasoning_pb2
+
+if TYPE_CHECKING:
+    from sensecert_reasoning import Method
 
 T = TypeVar("T")
 
 MAX_AXES = 16
+METHODS: "tuple[Method, ...]" = (
+    "exact",
+    "grid",
+    "random",
+    "gradient",
+)  # in the order of ReasonRequest.Method
 
 
 def write_tensor(x: Tensor) -> input_pb2.Tensor:
@@ -47,36 +55,62 @@ def read_input(message: input_pb2.Input) -> Tensor | bytes:
     return message.image if message.HasField("image") else read_tensor(message.tensor)
 
 
-def read_budget(request: Message) -> Budget:
-    """The fields of a budget that `request` sets, over the defaults."""
-    names = {field.name for field in fields(Budget)}
-    return Budget(**{field.name: value for field, value in request.ListFields() if field.name in names})
+def write_request(pipeline: str, x: Tensor | bytes, request: Request) -> reasoning_pb2.CertifyRequest:
+    return reasoning_pb2.CertifyRequest(pipeline=pipeline, input=write_input(x), **_plain(request))
+
+
+def read_request(message: Message, **defaults: Any) -> Request:
+    """The fields of a request that `message` sets, over `defaults` and then the usual ones."""
+    given = {
+        field.name: value for field, value in message.ListFields() if field.name in Options.__annotations__
+    }
+    if "threat" in given:
+        given["threat"] = read_threat(given["threat"])
+    return Request(**defaults | given)
+
+
+def read_threat(message: reasoning_pb2.Threat) -> Threat:
+    return _read(Threat, message, attacked=tuple(message.attacked))
 
 
 def write_certificate(certificate: results.Certificate) -> reasoning_pb2.Certificate:
-    values = _plain(certificate)
-    if abstention := values["abstention"]:
-        abstention["reason"] = f"REASON_{abstention['reason'].name}"
-    return reasoning_pb2.Certificate(**values)
+    return reasoning_pb2.Certificate(**_plain(certificate))
 
 
 def read_certificate(message: reasoning_pb2.Certificate) -> results.Certificate:
-    abstention = None
-    if message.HasField("abstention"):
-        name = reasoning_pb2.Abstention.Reason.Name(message.abstention.reason).removeprefix("REASON_")
-        abstention = _read(results.Abstention, message.abstention, reason=results.Reason[name])
+    explanation = message.explanation
     return _read(
         results.Certificate,
         message,
-        abstention=abstention,
-        marginal=_read(results.Marginal, message.marginal),
-        marginal_at_radius=_read(results.Marginal, message.marginal_at_radius),
+        abstention=_read_abstention(message),
+        marginal=read_marginal(message.marginal),
+        marginal_at_radius=read_marginal(message.marginal_at_radius),
         readings=tuple(
             results.Reading(r.atom, r.votes, r.low, r.high, r.alpha_low, r.alpha_high)
             for r in message.readings
         ),
         timings=_read(results.Timings, message.timings),
+        threat=read_threat(message.threat),
+        explanation=results.Explanation(
+            explanation.rival,
+            tuple(_read(results.Witness, witness) for witness in explanation.corner),
+            tuple(_read(results.Tension, tension) for tension in explanation.tensions),
+        )
+        if message.HasField("explanation")
+        else None,
     )
+
+
+def write_prediction(prediction: results.Prediction) -> reasoning_pb2.PredictResponse:
+    return reasoning_pb2.PredictResponse(**_plain(prediction))
+
+
+def read_prediction(message: reasoning_pb2.PredictResponse) -> results.Prediction:
+    return _read(results.Prediction, message, abstention=_read_abstention(message))
+
+
+def read_marginal(message: reasoning_pb2.Marginal) -> results.Marginal:
+    return results.Marginal(message.lower, message.upper, message.exact)
 
 
 def write_info(info: results.PipelineInfo) -> reasoning_pb2.PipelineInfo:
@@ -88,12 +122,23 @@ def read_info(message: reasoning_pb2.PipelineInfo) -> results.PipelineInfo:
     return _read(results.PipelineInfo, message, **lists)
 
 
+def _read_abstention(
+    holder: reasoning_pb2.Certificate | reasoning_pb2.PredictResponse,
+) -> results.Abstention | None:
+    if not holder.HasField("abstention"):
+        return None
+    name = reasoning_pb2.Abstention.Reason.Name(holder.abstention.reason).removeprefix("REASON_")
+    return _read(results.Abstention, holder.abstention, reason=results.Reason[name])
+
+
 def _plain(result: object) -> dict[str, Any]:
     """Like `dataclasses.asdict`, without its deep copies, which would double the cost of a small request."""
     values = dict(vars(result))
     for name, value in values.items():
         if hasattr(value, "__dataclass_fields__"):
             values[name] = _plain(value)
+        elif isinstance(value, results.Reason):
+            values[name] = f"REASON_{value.name}"
         elif isinstance(value, tuple) and value and hasattr(value[0], "__dataclass_fields__"):
             values[name] = [vars(item) for item in value]
     return values

@@ -6,11 +6,12 @@ from scipy.special import ndtr, ndtri
 from scipy.stats import beta, binom
 
 from sensecert import Certifier
-from sensecert.budget import Budget, Stop
 from sensecert.certify import certify
 from sensecert.errors import InvalidRequestError, StoppedError
 from sensecert.pipeline import load_pipeline
+from sensecert.request import Request
 from sensecert.results import Reason
+from sensecert.stop import Stop
 from tests.pipelines import (
     SIGMA,
     SimulatedSampler,
@@ -56,7 +57,7 @@ def test_false_claims_stay_within_alpha_under_real_noise(plane):
 
 @pytest.mark.parametrize("samples", [20, 2000])
 def test_on_the_boundary_either_label_is_a_false_claim(plane, samples):
-    certificates = simulate(plane.pipeline, [0.5, 0.5], Budget(samples, alpha=0.2), 800)
+    certificates = simulate(plane.pipeline, [0.5, 0.5], Request(samples, alpha=0.2), 800)
     assert_within_alpha(sum(c.label is not None for c in certificates), 800, 0.2)
 
 
@@ -69,14 +70,14 @@ def test_false_claims_stay_within_alpha_with_rules(tmp_path):
         odds = [p / (1 - p) for p in worst]
         return odds[0] ** 2 * odds[1] * (worst[2] + (1 - worst[2]) * np.exp(-1.5)) - 1
 
-    certificates = simulate(pipeline, [stop, 1 - stop, octagon, red], Budget(3000, alpha=0.5), 300)
+    certificates = simulate(pipeline, [stop, 1 - stop, octagon, red], Request(3000, alpha=0.5), 300)
     assert_within_alpha(sum(lead(c.radius) <= 0 for c in certificates), 300, 0.5)
     assert np.median([lead(c.radius * 1.25) for c in certificates]) < 0
 
 
 def test_early_stopping_keeps_the_guarantee_just_past_the_true_radius(plane):
     p = ndtr(1.0)
-    certificates = simulate(plane.pipeline, [1 - p, p], Budget(20_000, 0.3, radius=SIGMA * 1.00001), 700)
+    certificates = simulate(plane.pipeline, [1 - p, p], Request(20_000, 0.3, radius=SIGMA * 1.00001), 700)
     false_claims = sum(c.certified for c in certificates)
     assert false_claims > 30
     assert_within_alpha(false_claims, 700, 0.3)
@@ -102,7 +103,7 @@ def test_a_deadline_that_strikes_at_the_worst_moment_keeps_the_guarantee(plane):
     sampler, false_claims, cut_short = Adversary(plane.pipeline, [1 - p, p]), 0, 0
     for _ in range(700):
         sampler.seen = []
-        certificate = certify(plane.pipeline, sampler, at(0), Budget(20_000, 0.2), Imminent())
+        certificate = certify(plane.pipeline, sampler, at(0), Request(20_000, 0.2), Imminent())
         false_claims += certificate.radius > SIGMA
         cut_short += certificate.samples < 20_000
     assert cut_short > 300
@@ -115,7 +116,7 @@ def test_one_categorical_sensor_comes_within_a_percent_of_cohens_certify(tmp_pat
     save_linear(tmp_path / "m.onnx", np.ones((4, 100)))
     sensor = {"model": "m.onnx", "kind": "categorical", "atoms": classes}
     pipeline = load_pipeline(save_manifest(tmp_path, [sensor], classes))
-    (certificate,) = simulate(pipeline, [p, 1 - p] + [0] * 98, Budget(samples))
+    (certificate,) = simulate(pipeline, [p, 1 - p] + [0] * 98, Request(samples))
     votes = certificate.readings[0].votes / certificate.draws * samples
     assert certificate.radius >= 0.99 * SIGMA * ndtri(beta.ppf(0.001, votes, samples - votes + 1))
 
@@ -129,8 +130,8 @@ def test_atoms_that_the_proof_never_uses_cost_next_to_nothing(tmp_path, plane):
         {"model": "more.onnx", "kind": "binary", "atoms": bystanders},
     ]
     crowded = load_pipeline(save_manifest(tmp_path, sensors, ["left", "right"]))
-    (among,) = simulate(crowded, [0, 1] + [0.5] * 300, Budget())
-    (alone,) = simulate(plane.pipeline, [0, 1], Budget())
+    (among,) = simulate(crowded, [0, 1] + [0.5] * 300, Request())
+    (alone,) = simulate(plane.pipeline, [0, 1], Request())
     assert among.radius == pytest.approx(alone.radius, rel=1e-3)
     assert sum(r.alpha_low + r.alpha_high for r in among.readings) <= among.alpha
 
@@ -163,7 +164,7 @@ def test_a_requested_radius_is_settled_early_either_way(plane):
 
 
 def test_an_abstention_says_why_and_what_would_help(plane):
-    (tie,) = simulate(plane.pipeline, [0.5, 0.5], Budget(1000))
+    (tie,) = simulate(plane.pipeline, [0.5, 0.5], Request(1000))
     assert (tie.label, tie.radius, tie.abstention.reason) == (None, 0, Reason.TOO_CLOSE)
     assert tie.abstention.ceiling == pytest.approx(2.45 * SIGMA, rel=0.01)
 

@@ -3,10 +3,10 @@ import pytest
 from scipy.special import ndtr, ndtri
 from scipy.stats import binom
 
-from sensecert.budget import Budget
 from sensecert.confidence import Levels, clopper_pearson, share_out, split_alpha
 from sensecert.looks import plan_looks
 from sensecert.radius import largest_radius
+from sensecert.request import Request
 from sensecert.votes import Votes
 from sensecert_reasoning import Box, MarkovNetwork, parse_rules
 
@@ -41,7 +41,7 @@ def test_alpha_is_never_overspent_and_every_end_gets_some():
 @pytest.mark.parametrize("radius", [None, 1.0])
 @pytest.mark.parametrize("has_deadline", [False, True])
 def test_looks_share_alpha_and_end_at_the_budget(samples, radius, has_deadline):
-    plan = plan_looks(Budget(samples, radius=radius), has_deadline=has_deadline)
+    plan = plan_looks(Request(samples, radius=radius), 0.5, has_deadline=has_deadline)
     assert sum(look.share for look in plan.looks) == pytest.approx(1, abs=1e-14)
     assert plan.pilot + plan.looks[-1].draws == samples
     assert (np.diff([0, *(look.draws for look in plan.looks)]) > 0).all()

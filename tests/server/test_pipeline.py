@@ -23,7 +23,12 @@ def folder(tmp_path):
         ("pipeline.toml", "sigma = 0.5", "sigma = nan", "sigma: found nan"),
         ("pipeline.toml", "sigma = 0.5", "sigma = 0,5", "line 3"),
         ("pipeline.toml", "format = 1", "format = 2", "format: found 2"),
-        ("pipeline.toml", 'classes = ["stop"', 'classes = ["stap"', "classes: 'stap' .* did you mean 'stop'"),
+        (
+            "pipeline.toml",
+            'classes = ["stop"',
+            'classes = ["stap"',
+            "classes: .*'stap'.* did you mean 'stop'",
+        ),
         ("pipeline.toml", 'atoms = ["red"]', 'atoms = ["stop"]', r"'stop' is already in sensors\[0\]"),
         ("pipeline.toml", 'atoms = ["red"]', 'atoms = ["red"]\nscale = -1', "scale >= 0"),
         (
@@ -35,7 +40,7 @@ def folder(tmp_path):
         ("pipeline.toml", 'atoms = ["red"]', 'atoms = ["red"]\nfloor = [0, 0]', "2 numbers for 1 atoms"),
         ("pipeline.toml", "all.onnx", "gone.onnx", r"sensors\[0\].model: cannot read .*gone.onnx"),
         ("pipeline.toml", "all.onnx", "rules.mln", "rules.mln is not a whole ONNX model"),
-        ("pipeline.toml", "rules.mln", "gone.mln", "rules: gone.mln: No such file"),
+        ("pipeline.toml", "rules.mln", "gone.mln", "rules: cannot read .*gone.mln: No such file"),
         ("rules.mln", "stop => octagon", "stop => octogon", ":2:9: .*'octogon'.*octagon"),
         ("rules.mln", "1.5 stop => red", "stop.\n!octagon.", r"(?s)no world satisfies.*stop => octagon"),
     ],

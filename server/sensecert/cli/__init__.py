@@ -6,6 +6,8 @@ import click
 
 from sensecert.cli.certify import certify
 from sensecert.cli.demo import demo
+from sensecert.cli.fit import fit
+from sensecert.cli.reason import reason
 from sensecert.cli.serve import serve
 from sensecert.errors import SensecertError
 
@@ -25,5 +27,5 @@ def main() -> None:
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # its failures arrive as exceptions too
 
 
-for command in (demo, certify, serve):
+for command in (demo, certify, fit, reason, serve):
     main.add_command(command)

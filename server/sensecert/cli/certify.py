@@ -1,16 +1,16 @@
 """`sensecert certify`."""
 
-import json
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import click
 
-from sensecert.budget import Budget, Stop
 from sensecert.cli import options, report
 from sensecert.cli.backend import open_backend
 from sensecert.errors import InvalidRequestError, SensorError
+from sensecert.request import Request, Threat
+from sensecert.stop import Stop
 
 
 @click.command(short_help="Certify images or .npy files.")
@@ -19,6 +19,10 @@ from sensecert.errors import InvalidRequestError, SensorError
 @options.budget
 @click.option("--radius", type=float, help="Stop as soon as this radius is proved or out of reach.")
 @click.option("--timeout", type=float, help="Seconds an input; gives the best certificate that they allow.")
+@click.option(
+    "--explain", is_flag=True, help="Show the rival, the sensors and the rules that limit the radius."
+)
+@options.threat
 @options.as_json
 @options.hardware
 @options.connection
@@ -29,6 +33,7 @@ def certify(
     alpha: float,
     radius: float | None,
     timeout: float | None,
+    explain: bool,
     as_json: bool,
     **where: Any,
 ) -> None:
@@ -36,7 +41,8 @@ def certify(
 
     An abstention is a result. A bad file is named, the others are still certified, and the exit status is 1.
     """
-    budget, _ = Budget(samples, alpha, radius), Stop(timeout)  # bad settings fail once, before any work
+    threat = Threat(*(where.pop(name) for name in ("shift", "attacked", "worst")))
+    request, _ = Request(samples, alpha, radius, threat, explain), Stop(timeout)  # bad settings fail at once
     files = _expand(inputs)
     width = max(len("input"), *(len(str(file)) for file in files))
     failed = False
@@ -45,12 +51,10 @@ def certify(
         for file in files:
             name = click.format_filename(file)
             try:
-                certificate = certify_one(file, timeout=timeout, **vars(budget))
+                certificate = certify_one(file, timeout=timeout, **vars(request))
             except (InvalidRequestError, SensorError) as error:
                 failed = True
-                click.echo(f"Error: {name}: {error}", err=True)
-                if as_json and len(files) > 1:
-                    click.echo(json.dumps({"input": name, "error": str(error)}))
+                report.failure(name, error, as_json=as_json and len(files) > 1)
                 continue
             if not headed:
                 click.echo(report.header(width))

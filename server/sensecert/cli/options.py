@@ -5,11 +5,13 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from sensecert.budget import DEFAULT_ALPHA, DEFAULT_SAMPLES
+from sensecert.request import DEFAULT_ALPHA, DEFAULT_SAMPLES
+from sensecert.text import ENCODING
 
 if TYPE_CHECKING:
     from sensecert.transport import Tls
 
+TEXT_FILE = click.File(encoding=ENCODING)
 F = TypeVar("F", bound=Callable[..., Any])
 
 
@@ -40,6 +42,15 @@ budget = together(
     click.option(
         "--alpha", default=DEFAULT_ALPHA, help="The probability allowed for a certificate to be wrong."
     ),
+)
+threat = together(
+    click.option(
+        "--shift", default=0.0, help="The attacker may also move a sensor's probability by this much."
+    ),
+    click.option(
+        "--attacked", multiple=True, metavar="ATOM", help="It reaches only this atom's sensor; repeatable."
+    ),
+    click.option("--worst", type=int, metavar="K", help="It reaches only the worst K sensors."),
 )
 hardware = together(
     setting(

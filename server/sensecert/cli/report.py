@@ -1,10 +1,15 @@
 """Certificates as text, for people and for programs."""
 
 import json
+from collections.abc import Iterator
 from dataclasses import asdict
-from decimal import ROUND_FLOOR, Decimal
+from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal
 
-from sensecert.results import Certificate
+import click
+
+from sensecert.results import Certificate, Explanation, Marginal
+
+SHOWN = 5
 
 
 def to_json(name: str, certificate: Certificate) -> str:
@@ -19,11 +24,37 @@ def row(name: str, width: int, certificate: Certificate) -> str:
     c = certificate
     label = c.label or "(abstains)"
     line = f"{name:<{width}}  {label:<16}{round_down(c.radius):>8}{c.samples:>10,}{c.seconds:>9.3f}"
-    if c.abstention:
-        return f"{line}  {c.abstention.message}"
-    return line + {None: "", True: "  holds", False: "  short of the requested radius"}[c.certified]
+    verdict = {None: "", True: "  holds", False: "  short of the requested radius"}[c.certified]
+    line += f"  {c.abstention.message}" if c.abstention else verdict
+    return "\n".join([line, *(_explain(c.explanation) if c.explanation else ())])
+
+
+def failure(name: str, error: Exception, *, as_json: bool) -> None:
+    """Name one bad item of a batch. As JSON it also keeps its line, so that lines and items still pair up."""
+    click.echo(f"Error: {name}: {error}", err=True)
+    if as_json:
+        click.echo(json.dumps({"input": name, "error": str(error)}))
+
+
+def interval(bounds: Marginal) -> str:
+    ends = f"[{_round(bounds.lower, 10, ROUND_FLOOR)}, {_round(bounds.upper, 10, ROUND_CEILING)}]"
+    return ends if bounds.exact else f"{ends}, not exact"
 
 
 def round_down(value: float) -> str:
     """Rounding to nearest could print more than was proved."""
-    return str(Decimal(repr(value)).quantize(Decimal("0.0001"), ROUND_FLOOR))
+    return _round(value, 4, ROUND_FLOOR)
+
+
+def _round(value: float, places: int, direction: str) -> str:
+    return f"{Decimal(repr(value)).quantize(Decimal(10) ** -places, direction):f}"
+
+
+def _explain(explanation: Explanation) -> Iterator[str]:
+    yield f"  closest rival: {explanation.rival}"
+    for witness in explanation.corner[:SHOWN]:
+        if witness.cost > 0:
+            end = "high" if witness.high else "low"
+            yield f"  {witness.atom} at its {end} end costs {witness.cost:.2f} of the lead"
+    for tension in explanation.tensions[:SHOWN]:
+        yield f"  in tension ({tension.strength:.2g}): {tension.place}: {tension.text}"

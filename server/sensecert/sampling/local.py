@@ -8,12 +8,12 @@ from concurrent.futures import FIRST_EXCEPTION, wait
 
 import numpy as np
 
-from sensecert.budget import Stop
 from sensecert.inputs import Tensor
 from sensecert.pipeline import Pipeline
 from sensecert.sampling.device import Device
 from sensecert.sampling.network import Network
 from sensecert.sampling.noise import Entropy, fill_normal
+from sensecert.stop import Stop
 from sensecert.votes import Votes
 from sensecert_reasoning.arrays import Floats
 

@@ -25,6 +25,7 @@ MAX_FACTORING = 1 << 33  # multiply-adds for the QR decomposition: about a secon
 class Narrowed:
     proto: onnx.ModelProto  # takes batches of `shape`
     shape: tuple[int, ...]
+    replaced: tuple[str, ...]  # the names of the nodes that it stands in for
     rotation: Floats  # Q: [outputs, inputs] for a dense layer, [outputs, channels, height, width] for patches
 
     def project(self, x: Tensor) -> Tensor:
@@ -140,4 +141,5 @@ def _rewrite(
     for size in (outputs, *grid):
         declared.dim.add(dim_value=size)
     del graph.value_info[:]
-    return Narrowed(narrowed, (outputs, *grid), np.ascontiguousarray(q.T).reshape(weight.shape))
+    replaced = tuple(node.name for node in taken)
+    return Narrowed(narrowed, (outputs, *grid), replaced, np.ascontiguousarray(q.T).reshape(weight.shape))

@@ -5,16 +5,14 @@ from collections.abc import Sequence
 
 import numpy as np
 import onnx
-from numpy.typing import NDArray
 
-from sensecert.errors import PipelineError, SensorError
+from sensecert.errors import PipelineError
 from sensecert.inputs import Tensor
 from sensecert.pipeline import Sensor
 from sensecert.sampling.device import Device
 from sensecert.sampling.narrowing import Narrowed, narrow
+from sensecert.sampling.tally import Scores, tally
 from sensecert_reasoning.arrays import Floats
-
-Scores = NDArray[np.floating]
 
 
 class Network:
@@ -50,13 +48,7 @@ class Network:
     def add_votes(self, batch: Tensor, rows: int, counts: Floats) -> None:
         """Count the first `rows` of `batch`. The rest is padding."""
         for sensor, padded in zip(self.sensors, self.scores(batch), strict=True):
-            scores = padded[:rows]
-            if math.isnan(scores.max()):
-                raise SensorError(f"output {sensor.output!r} was NaN for a noisy copy of this input")
-            if sensor.categorical:
-                counts[sensor.atoms] += np.bincount(scores.argmax(axis=1), minlength=scores.shape[1])
-            else:
-                counts[sensor.atoms] += (scores > 0).sum(axis=0)
+            counts[sensor.atoms] += tally(sensor, padded[:rows])
 
     def scores(self, batch: Tensor) -> list[Scores]:
         """Each sensor's scores, [rows, atoms]. Padding for a model's fixed batch size is not returned."""

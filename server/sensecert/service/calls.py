@@ -4,17 +4,17 @@ import logging
 import secrets
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
 import grpc
 
-from sensecert.budget import MAX_SECONDS, Stop
 from sensecert.errors import OverloadedError, SensecertError
 from sensecert.service.admission import Admission
 from sensecert.service.logs import log
 from sensecert.service.metrics import Metrics
+from sensecert.stop import MAX_SECONDS, Stop
 from sensecert.transport import REQUEST_ID, RETRY_HINT, STATUS
 
 
@@ -32,16 +32,31 @@ class RefusalError(Exception):
 
 
 class Calls:
-    def __init__(self, admission: Admission, metrics: Metrics) -> None:
-        self._admission, self._metrics = admission, metrics
+    def __init__(self, limit: int, metrics: Metrics) -> None:
+        self.admission = Admission(limit, "requests")
+        self.streams = Admission(limit, "open streams")  # each holds a thread, even while it is idle
+        self.closing = False
+        self._metrics = metrics
+
+    def unary(
+        self, rpc: str, context: grpc.ServicerContext, *, admit: bool = True
+    ) -> AbstractContextManager[Call]:
+        return self._rpc(rpc, context, self.admission if admit else None)
+
+    def stream(self, rpc: str, context: grpc.ServicerContext) -> AbstractContextManager[Call]:
+        return self._rpc(rpc, context, self.streams)
+
+    def frame(self, rpc: str, stream: Call) -> AbstractContextManager[Call]:
+        """One piece of work within a stream. Whatever it raises becomes a `RefusalError`."""
+        return self._accounted(rpc, stream.stop, self.admission)
 
     @contextmanager
-    def unary(self, rpc: str, context: grpc.ServicerContext, *, admit: bool = True) -> Iterator[Call]:
+    def _rpc(self, rpc: str, context: grpc.ServicerContext, gate: Admission | None) -> Iterator[Call]:
         """Run one RPC's body. If it raises, the RPC ends with the matching status."""
         stop = stop_for(context)
         trailers = [(REQUEST_ID, stop.request_id)]
         try:
-            with self.accounted(rpc, stop, admit=admit) as call:
+            with self._accounted(rpc, stop, gate) as call:
                 context.set_trailing_metadata(tuple(trailers))
                 yield call
         except RefusalError as refusal:
@@ -51,11 +66,10 @@ class Calls:
             context.abort(refusal.code, refusal.message)
 
     @contextmanager
-    def accounted(self, rpc: str, stop: Stop, *, admit: bool = True) -> Iterator[Call]:
-        """Admit, count and log one piece of work. Whatever it raises becomes a `RefusalError`."""
+    def _accounted(self, rpc: str, stop: Stop, gate: Admission | None) -> Iterator[Call]:
         call, code, started = Call(stop), grpc.StatusCode.OK, time.perf_counter()
         try:
-            with self._admission.place() if admit else nullcontext():
+            with gate.place() if gate else nullcontext():
                 yield call
         except Exception as error:
             refusal = _refusal(error, stop)
@@ -63,7 +77,7 @@ class Calls:
             raise refusal from None
         finally:
             self._metrics.requests.labels(rpc, code.name).inc()
-            level = logging.INFO if admit or code is not grpc.StatusCode.OK else logging.DEBUG
+            level = logging.INFO if gate or code is not grpc.StatusCode.OK else logging.DEBUG
             seconds = round(time.perf_counter() - started, 6)
             log(
                 "request",
@@ -89,6 +103,8 @@ def stop_for(context: grpc.ServicerContext) -> Stop:
 
 
 def _refusal(error: Exception, stop: Stop) -> RefusalError:
+    if isinstance(error, grpc.RpcError):  # reading from a stream whose caller has gone
+        return RefusalError(grpc.StatusCode.CANCELLED, "the request was cancelled")
     if isinstance(error, SensecertError) and type(error) in STATUS:
         code = grpc.StatusCode.CANCELLED if stop.cancelled else STATUS[type(error)]
         # A status travels in a header, whose size is limited.

@@ -10,11 +10,11 @@ import grpc
 import numpy as np
 
 from sensecert import wire
-from sensecert.budget import Stop
 from sensecert.errors import OverloadedError, SensecertError, StoppedError, UnavailableError
 from sensecert.inputs import Tensor
 from sensecert.pipeline import Pipeline
 from sensecert.service.metrics import Metrics
+from sensecert.stop import Stop
 from sensecert.transport import REQUEST_ID, Tls, error_from, open_channel
 from sensecert.v1.sensor_pb2 import SampleRequest, SampleResponse
 from sensecert.v1.sensor_pb2_grpc import SensorServiceStub

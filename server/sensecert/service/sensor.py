@@ -3,7 +3,7 @@
 import grpc
 
 from sensecert import wire
-from sensecert.budget import check_draws
+from sensecert.request import check_draws
 from sensecert.service.calls import Calls
 from sensecert.service.catalog import Catalog
 from sensecert.service.metrics import Metrics

@@ -16,7 +16,6 @@ from prometheus_client import start_http_server
 from sensecert.errors import SensecertError, SetupError
 from sensecert.sampling.device import open_device
 from sensecert.sampling.local import LocalSampler
-from sensecert.service.admission import Admission
 from sensecert.service.calls import Calls
 from sensecert.service.catalog import Catalog
 from sensecert.service.health import Health
@@ -55,7 +54,8 @@ class Server:
         _check(settings)
         self._settings = settings
         self._metrics = Metrics()
-        self._admission = Admission(settings.request_limit, "requests")
+        self._calls = Calls(settings.request_limit, self._metrics)
+        self._admission = self._calls.admission
         self._replicas: Replicas | None = None
         self.metrics_port: int | None = None
         self.health_port: int | None = None
@@ -94,6 +94,7 @@ class Server:
         self._health.drain()
         log("draining", in_flight=self._admission.in_flight)
         time.sleep(self._settings.drain_delay)
+        self._calls.closing = True
         stopped = self._grpc.stop(self._settings.drain_timeout)
         busy_at = time.monotonic()
         while not stopped.wait(0.02) and time.monotonic() < busy_at + QUIET_SECONDS:
@@ -122,10 +123,10 @@ class Server:
         self._announce()
 
     def _listen(self) -> None:
-        settings, metrics = self._settings, self._metrics
-        calls = Calls(self._admission, metrics)
+        settings, metrics, calls = self._settings, self._metrics, self._calls
         self._grpc = grpc.server(
-            ThreadPoolExecutor(self._admission.limit + SPARE_THREADS, "rpc"), options=OPTIONS
+            ThreadPoolExecutor(calls.admission.limit + calls.streams.limit + SPARE_THREADS, "rpc"),
+            options=OPTIONS,
         )
         if settings.role == "sensor":
             services = ["sensecert.v1.SensorService"]

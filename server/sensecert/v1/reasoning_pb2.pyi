@@ -29,6 +29,8 @@ class CertifyRequest(_message.Message):
     SAMPLES_FIELD_NUMBER: _builtins.int
     ALPHA_FIELD_NUMBER: _builtins.int
     RADIUS_FIELD_NUMBER: _builtins.int
+    THREAT_FIELD_NUMBER: _builtins.int
+    EXPLAIN_FIELD_NUMBER: _builtins.int
     pipeline: _builtins.str
     """A name from ListPipelines. May be empty if the server has only one pipeline."""
     samples: _builtins.int
@@ -37,8 +39,14 @@ class CertifyRequest(_message.Message):
     """The probability allowed for this certificate to be wrong, above 0 and below 1. Default 0.001."""
     radius: _builtins.float
     """The radius that you need. Sampling stops once it is proved or out of reach, which is usually far sooner."""
+    explain: _builtins.bool
+    """Whether to say what limits the radius."""
     @_builtins.property
     def input(self) -> _input_pb2.Input: ...
+    @_builtins.property
+    def threat(self) -> Global___Threat:
+        """What the attacker may do. By default it moves the input, and every sensor sees that."""
+
     def __init__(
         self,
         *,
@@ -47,10 +55,12 @@ class CertifyRequest(_message.Message):
         samples: _builtins.int | None = ...,
         alpha: _builtins.float | None = ...,
         radius: _builtins.float | None = ...,
+        threat: Global___Threat | None = ...,
+        explain: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_alpha", b"_alpha", "_radius", b"_radius", "_samples", b"_samples", "alpha", b"alpha", "input", b"input", "radius", b"radius", "samples", b"samples"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_alpha", b"_alpha", "_radius", b"_radius", "_samples", b"_samples", "alpha", b"alpha", "input", b"input", "radius", b"radius", "samples", b"samples", "threat", b"threat"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_alpha", b"_alpha", "_radius", b"_radius", "_samples", b"_samples", "alpha", b"alpha", "input", b"input", "pipeline", b"pipeline", "radius", b"radius", "samples", b"samples"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_alpha", b"_alpha", "_radius", b"_radius", "_samples", b"_samples", "alpha", b"alpha", "explain", b"explain", "input", b"input", "pipeline", b"pipeline", "radius", b"radius", "samples", b"samples", "threat", b"threat"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__alpha: _TypeAlias = _typing.Literal["alpha"]  # noqa: Y015
     _WhichOneofArgType__alpha: _TypeAlias = _typing.Literal["_alpha", b"_alpha"]  # noqa: Y015
@@ -66,6 +76,40 @@ class CertifyRequest(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__samples) -> _WhichOneofReturnType__samples | None: ...
 
 Global___CertifyRequest: _TypeAlias = CertifyRequest  # noqa: Y015
+
+@_typing.final
+class Threat(_message.Message):
+    """An attacker's powers, beyond or short of moving the input for all sensors."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SHIFT_FIELD_NUMBER: _builtins.int
+    ATTACKED_FIELD_NUMBER: _builtins.int
+    WORST_FIELD_NUMBER: _builtins.int
+    shift: _builtins.float
+    """It may also add up to this much, from 0 to 1, to a sensor's probability, or take it away."""
+    worst: _builtins.int
+    """It reaches only this many sensors, of its own choice. Not together with `attacked`."""
+    @_builtins.property
+    def attacked(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """It reaches only the sensors of these atoms."""
+
+    def __init__(
+        self,
+        *,
+        shift: _builtins.float = ...,
+        attacked: _abc.Iterable[_builtins.str] | None = ...,
+        worst: _builtins.int | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_worst", b"_worst", "worst", b"worst"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_worst", b"_worst", "attacked", b"attacked", "shift", b"shift", "worst", b"worst"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__worst: _TypeAlias = _typing.Literal["worst"]  # noqa: Y015
+    _WhichOneofArgType__worst: _TypeAlias = _typing.Literal["_worst", b"_worst"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__worst) -> _WhichOneofReturnType__worst | None: ...
+
+Global___Threat: _TypeAlias = Threat  # noqa: Y015
 
 @_typing.final
 class CertifyResponse(_message.Message):
@@ -86,6 +130,357 @@ class CertifyResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___CertifyResponse: _TypeAlias = CertifyResponse  # noqa: Y015
+
+@_typing.final
+class CertifyStreamRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    FRAME_FIELD_NUMBER: _builtins.int
+    TIMEOUT_FIELD_NUMBER: _builtins.int
+    timeout: _builtins.float
+    """Seconds for this frame, from when the server takes it up. It gets the best certificate that they allow."""
+    @_builtins.property
+    def frame(self) -> Global___CertifyRequest: ...
+    def __init__(
+        self,
+        *,
+        frame: Global___CertifyRequest | None = ...,
+        timeout: _builtins.float | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_timeout", b"_timeout", "frame", b"frame", "timeout", b"timeout"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_timeout", b"_timeout", "frame", b"frame", "timeout", b"timeout"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__timeout: _TypeAlias = _typing.Literal["timeout"]  # noqa: Y015
+    _WhichOneofArgType__timeout: _TypeAlias = _typing.Literal["_timeout", b"_timeout"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__timeout) -> _WhichOneofReturnType__timeout | None: ...
+
+Global___CertifyStreamRequest: _TypeAlias = CertifyStreamRequest  # noqa: Y015
+
+@_typing.final
+class CertifyStreamResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class Failure(_message.Message):
+        """The status that Certify would have ended with."""
+
+        DESCRIPTOR: _descriptor.Descriptor
+
+        CODE_FIELD_NUMBER: _builtins.int
+        MESSAGE_FIELD_NUMBER: _builtins.int
+        code: _builtins.int
+        """A gRPC status code, such as 3 for INVALID_ARGUMENT."""
+        message: _builtins.str
+        def __init__(
+            self,
+            *,
+            code: _builtins.int = ...,
+            message: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["code", b"code", "message", b"message"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    CERTIFICATE_FIELD_NUMBER: _builtins.int
+    FAILURE_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def certificate(self) -> Global___Certificate: ...
+    @_builtins.property
+    def failure(self) -> Global___CertifyStreamResponse.Failure: ...
+    def __init__(
+        self,
+        *,
+        certificate: Global___Certificate | None = ...,
+        failure: Global___CertifyStreamResponse.Failure | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["certificate", b"certificate", "failure", b"failure", "outcome", b"outcome"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["certificate", b"certificate", "failure", b"failure", "outcome", b"outcome"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_outcome: _TypeAlias = _typing.Literal["certificate", "failure"]  # noqa: Y015
+    _WhichOneofArgType_outcome: _TypeAlias = _typing.Literal["outcome", b"outcome"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_outcome) -> _WhichOneofReturnType_outcome | None: ...
+
+Global___CertifyStreamResponse: _TypeAlias = CertifyStreamResponse  # noqa: Y015
+
+@_typing.final
+class PredictRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PIPELINE_FIELD_NUMBER: _builtins.int
+    INPUT_FIELD_NUMBER: _builtins.int
+    SAMPLES_FIELD_NUMBER: _builtins.int
+    ALPHA_FIELD_NUMBER: _builtins.int
+    pipeline: _builtins.str
+    samples: _builtins.int
+    """The most draws to spend before abstaining. Default 2,000."""
+    alpha: _builtins.float
+    """The probability allowed for the label not to be the smoothed pipeline's. Default 0.001."""
+    @_builtins.property
+    def input(self) -> _input_pb2.Input: ...
+    def __init__(
+        self,
+        *,
+        pipeline: _builtins.str = ...,
+        input: _input_pb2.Input | None = ...,
+        samples: _builtins.int | None = ...,
+        alpha: _builtins.float | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_alpha", b"_alpha", "_samples", b"_samples", "alpha", b"alpha", "input", b"input", "samples", b"samples"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_alpha", b"_alpha", "_samples", b"_samples", "alpha", b"alpha", "input", b"input", "pipeline", b"pipeline", "samples", b"samples"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__alpha: _TypeAlias = _typing.Literal["alpha"]  # noqa: Y015
+    _WhichOneofArgType__alpha: _TypeAlias = _typing.Literal["_alpha", b"_alpha"]  # noqa: Y015
+    _WhichOneofReturnType__samples: _TypeAlias = _typing.Literal["samples"]  # noqa: Y015
+    _WhichOneofArgType__samples: _TypeAlias = _typing.Literal["_samples", b"_samples"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__alpha) -> _WhichOneofReturnType__alpha | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__samples) -> _WhichOneofReturnType__samples | None: ...
+
+Global___PredictRequest: _TypeAlias = PredictRequest  # noqa: Y015
+
+@_typing.final
+class PredictResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    LABEL_FIELD_NUMBER: _builtins.int
+    ABSTENTION_FIELD_NUMBER: _builtins.int
+    SAMPLES_FIELD_NUMBER: _builtins.int
+    label: _builtins.str
+    """Absent when the pipeline abstains."""
+    samples: _builtins.int
+    """The draws that it took."""
+    @_builtins.property
+    def abstention(self) -> Global___Abstention:
+        """Present just when `label` is absent."""
+
+    def __init__(
+        self,
+        *,
+        label: _builtins.str | None = ...,
+        abstention: Global___Abstention | None = ...,
+        samples: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_label", b"_label", "abstention", b"abstention", "label", b"label"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_label", b"_label", "abstention", b"abstention", "label", b"label", "samples", b"samples"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__label: _TypeAlias = _typing.Literal["label"]  # noqa: Y015
+    _WhichOneofArgType__label: _TypeAlias = _typing.Literal["_label", b"_label"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__label) -> _WhichOneofReturnType__label | None: ...
+
+Global___PredictResponse: _TypeAlias = PredictResponse  # noqa: Y015
+
+@_typing.final
+class ReasonRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    class _Method:
+        ValueType = _typing.NewType("ValueType", _builtins.int)
+        V: _TypeAlias = ValueType  # noqa: Y015
+
+    class _MethodEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[ReasonRequest._Method.ValueType], _builtins.type):
+        DESCRIPTOR: _descriptor.EnumDescriptor
+        METHOD_UNSPECIFIED: ReasonRequest._Method.ValueType  # 0
+        """The exact bounds, or a relaxation if the search runs out."""
+        METHOD_GRID: ReasonRequest._Method.ValueType  # 1
+        """The paper's Algorithm 1, over every setting of the multipliers."""
+        METHOD_RANDOM: ReasonRequest._Method.ValueType  # 2
+        """The same, over random settings."""
+        METHOD_GRADIENT: ReasonRequest._Method.ValueType  # 3
+        """The same, by gradient search."""
+
+    class Method(_Method, metaclass=_MethodEnumTypeWrapper): ...
+    METHOD_UNSPECIFIED: ReasonRequest.Method.ValueType  # 0
+    """The exact bounds, or a relaxation if the search runs out."""
+    METHOD_GRID: ReasonRequest.Method.ValueType  # 1
+    """The paper's Algorithm 1, over every setting of the multipliers."""
+    METHOD_RANDOM: ReasonRequest.Method.ValueType  # 2
+    """The same, over random settings."""
+    METHOD_GRADIENT: ReasonRequest.Method.ValueType  # 3
+    """The same, by gradient search."""
+
+    @_typing.final
+    class Interval(_message.Message):
+        """Bounds on the probability that a sensor gives an atom."""
+
+        DESCRIPTOR: _descriptor.Descriptor
+
+        LOW_FIELD_NUMBER: _builtins.int
+        HIGH_FIELD_NUMBER: _builtins.int
+        low: _builtins.float
+        high: _builtins.float
+        def __init__(
+            self,
+            *,
+            low: _builtins.float = ...,
+            high: _builtins.float = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["high", b"high", "low", b"low"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
+    class Constants(_message.Message):
+        """Constants of one type."""
+
+        DESCRIPTOR: _descriptor.Descriptor
+
+        NAMES_FIELD_NUMBER: _builtins.int
+        @_builtins.property
+        def names(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+        def __init__(
+            self,
+            *,
+            names: _abc.Iterable[_builtins.str] | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["names", b"names"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
+    class IntervalsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        @_builtins.property
+        def value(self) -> Global___ReasonRequest.Interval: ...
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: Global___ReasonRequest.Interval | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
+    class ConstantsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        @_builtins.property
+        def value(self) -> Global___ReasonRequest.Constants: ...
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: Global___ReasonRequest.Constants | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
+    class EvidenceEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.bool
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.bool = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    PIPELINE_FIELD_NUMBER: _builtins.int
+    RULES_FIELD_NUMBER: _builtins.int
+    QUERY_FIELD_NUMBER: _builtins.int
+    INTERVALS_FIELD_NUMBER: _builtins.int
+    CONSTANTS_FIELD_NUMBER: _builtins.int
+    EVIDENCE_FIELD_NUMBER: _builtins.int
+    SIGMAS_FIELD_NUMBER: _builtins.int
+    THREAT_FIELD_NUMBER: _builtins.int
+    METHOD_FIELD_NUMBER: _builtins.int
+    pipeline: _builtins.str
+    """Use this pipeline's rules and its trust in each sensor. Every sensed atom needs an interval."""
+    rules: _builtins.str
+    """Use these rules, at most 100,000 characters. An atom with no interval is interior."""
+    query: _builtins.str
+    """A formula."""
+    sigmas: _builtins.float
+    """For Gaussian-smoothed sensors: widen the intervals for an input that moves by this L2 radius over sigma."""
+    method: Global___ReasonRequest.Method.ValueType
+    @_builtins.property
+    def intervals(self) -> _containers.MessageMap[_builtins.str, Global___ReasonRequest.Interval]: ...
+    @_builtins.property
+    def constants(self) -> _containers.MessageMap[_builtins.str, Global___ReasonRequest.Constants]:
+        """More constants for first-order `rules`, by type."""
+
+    @_builtins.property
+    def evidence(self) -> _containers.ScalarMap[_builtins.str, _builtins.bool]:
+        """Ground atoms of `rules` that are known to be true or false."""
+
+    @_builtins.property
+    def threat(self) -> Global___Threat: ...
+    def __init__(
+        self,
+        *,
+        pipeline: _builtins.str = ...,
+        rules: _builtins.str = ...,
+        query: _builtins.str = ...,
+        intervals: _abc.Mapping[_builtins.str, Global___ReasonRequest.Interval] | None = ...,
+        constants: _abc.Mapping[_builtins.str, Global___ReasonRequest.Constants] | None = ...,
+        evidence: _abc.Mapping[_builtins.str, _builtins.bool] | None = ...,
+        sigmas: _builtins.float = ...,
+        threat: Global___Threat | None = ...,
+        method: Global___ReasonRequest.Method.ValueType = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["pipeline", b"pipeline", "rules", b"rules", "source", b"source", "threat", b"threat"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["constants", b"constants", "evidence", b"evidence", "intervals", b"intervals", "method", b"method", "pipeline", b"pipeline", "query", b"query", "rules", b"rules", "sigmas", b"sigmas", "source", b"source", "threat", b"threat"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_source: _TypeAlias = _typing.Literal["pipeline", "rules"]  # noqa: Y015
+    _WhichOneofArgType_source: _TypeAlias = _typing.Literal["source", b"source"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_source) -> _WhichOneofReturnType_source | None: ...
+
+Global___ReasonRequest: _TypeAlias = ReasonRequest  # noqa: Y015
+
+@_typing.final
+class ReasonResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    BOUNDS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def bounds(self) -> Global___Marginal: ...
+    def __init__(
+        self,
+        *,
+        bounds: Global___Marginal | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["bounds", b"bounds"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bounds", b"bounds"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ReasonResponse: _TypeAlias = ReasonResponse  # noqa: Y015
 
 @_typing.final
 class Certificate(_message.Message):
@@ -113,6 +508,8 @@ class Certificate(_message.Message):
     SECONDS_FIELD_NUMBER: _builtins.int
     TIMINGS_FIELD_NUMBER: _builtins.int
     FORMAT_FIELD_NUMBER: _builtins.int
+    THREAT_FIELD_NUMBER: _builtins.int
+    EXPLANATION_FIELD_NUMBER: _builtins.int
     label: _builtins.str
     """Absent when the pipeline abstains."""
     radius: _builtins.float
@@ -156,6 +553,14 @@ class Certificate(_message.Message):
 
     @_builtins.property
     def timings(self) -> Global___Timings: ...
+    @_builtins.property
+    def threat(self) -> Global___Threat:
+        """The attacker that `radius` holds against."""
+
+    @_builtins.property
+    def explanation(self) -> Global___Explanation:
+        """Present if it was requested."""
+
     def __init__(
         self,
         *,
@@ -177,10 +582,12 @@ class Certificate(_message.Message):
         seconds: _builtins.float = ...,
         timings: Global___Timings | None = ...,
         format: _builtins.int = ...,
+        threat: Global___Threat | None = ...,
+        explanation: Global___Explanation | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_certified", b"_certified", "_label", b"_label", "abstention", b"abstention", "certified", b"certified", "label", b"label", "marginal", b"marginal", "marginal_at_radius", b"marginal_at_radius", "timings", b"timings"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_certified", b"_certified", "_label", b"_label", "abstention", b"abstention", "certified", b"certified", "explanation", b"explanation", "label", b"label", "marginal", b"marginal", "marginal_at_radius", b"marginal_at_radius", "threat", b"threat", "timings", b"timings"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_certified", b"_certified", "_label", b"_label", "abstention", b"abstention", "alpha", b"alpha", "certified", b"certified", "digest", b"digest", "draws", b"draws", "format", b"format", "label", b"label", "leader", b"leader", "marginal", b"marginal", "marginal_at_radius", b"marginal_at_radius", "method", b"method", "pipeline", b"pipeline", "radius", b"radius", "readings", b"readings", "samples", b"samples", "seconds", b"seconds", "sigma", b"sigma", "timings", b"timings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_certified", b"_certified", "_label", b"_label", "abstention", b"abstention", "alpha", b"alpha", "certified", b"certified", "digest", b"digest", "draws", b"draws", "explanation", b"explanation", "format", b"format", "label", b"label", "leader", b"leader", "marginal", b"marginal", "marginal_at_radius", b"marginal_at_radius", "method", b"method", "pipeline", b"pipeline", "radius", b"radius", "readings", b"readings", "samples", b"samples", "seconds", b"seconds", "sigma", b"sigma", "threat", b"threat", "timings", b"timings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__certified: _TypeAlias = _typing.Literal["certified"]  # noqa: Y015
     _WhichOneofArgType__certified: _TypeAlias = _typing.Literal["_certified", b"_certified"]  # noqa: Y015
@@ -192,6 +599,93 @@ class Certificate(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__label) -> _WhichOneofReturnType__label | None: ...
 
 Global___Certificate: _TypeAlias = Certificate  # noqa: Y015
+
+@_typing.final
+class Explanation(_message.Message):
+    """What stops the radius from being larger."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class Witness(_message.Message):
+        """One sensed atom at the worst corner."""
+
+        DESCRIPTOR: _descriptor.Descriptor
+
+        ATOM_FIELD_NUMBER: _builtins.int
+        HIGH_FIELD_NUMBER: _builtins.int
+        COST_FIELD_NUMBER: _builtins.int
+        atom: _builtins.str
+        high: _builtins.bool
+        """Whether the worst case puts it at the high end of its interval."""
+        cost: _builtins.float
+        """How much of the leader's lead, in log probability, that takes away."""
+        def __init__(
+            self,
+            *,
+            atom: _builtins.str = ...,
+            high: _builtins.bool = ...,
+            cost: _builtins.float = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["atom", b"atom", "cost", b"cost", "high", b"high"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
+    class Tension(_message.Message):
+        """A rule that the sensors strain."""
+
+        DESCRIPTOR: _descriptor.Descriptor
+
+        PLACE_FIELD_NUMBER: _builtins.int
+        TEXT_FIELD_NUMBER: _builtins.int
+        STRENGTH_FIELD_NUMBER: _builtins.int
+        place: _builtins.str
+        """Its file and line."""
+        text: _builtins.str
+        strength: _builtins.float
+        def __init__(
+            self,
+            *,
+            place: _builtins.str = ...,
+            text: _builtins.str = ...,
+            strength: _builtins.float = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["place", b"place", "strength", b"strength", "text", b"text"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    RIVAL_FIELD_NUMBER: _builtins.int
+    CORNER_FIELD_NUMBER: _builtins.int
+    TENSIONS_FIELD_NUMBER: _builtins.int
+    rival: _builtins.str
+    """The class that comes closest to the leader."""
+    @_builtins.property
+    def corner(self) -> _containers.RepeatedCompositeFieldContainer[Global___Explanation.Witness]:
+        """Every sensed atom, the most costly first."""
+
+    @_builtins.property
+    def tensions(self) -> _containers.RepeatedCompositeFieldContainer[Global___Explanation.Tension]:
+        """The most strained first."""
+
+    def __init__(
+        self,
+        *,
+        rival: _builtins.str = ...,
+        corner: _abc.Iterable[Global___Explanation.Witness] | None = ...,
+        tensions: _abc.Iterable[Global___Explanation.Tension] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["corner", b"corner", "rival", b"rival", "tensions", b"tensions"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Explanation: _TypeAlias = Explanation  # noqa: Y015
 
 @_typing.final
 class Abstention(_message.Message):
@@ -293,7 +787,7 @@ class Reading(_message.Message):
     ALPHA_HIGH_FIELD_NUMBER: _builtins.int
     atom: _builtins.str
     votes: _builtins.float
-    """The draws in which the atom's sensor voted for it."""
+    """The draws in which the atom's sensor voted for it; with soft smoothing, the sum of its probabilities."""
     low: _builtins.float
     """A lower bound on the probability of a vote, at the input itself."""
     high: _builtins.float

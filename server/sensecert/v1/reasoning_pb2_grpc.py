@@ -47,6 +47,21 @@ class ReasoningServiceStub:
                 request_serializer=sensecert_dot_v1_dot_reasoning__pb2.CertifyRequest.SerializeToString,
                 response_deserializer=sensecert_dot_v1_dot_reasoning__pb2.CertifyResponse.FromString,
                 _registered_method=True)
+        self.CertifyStream = channel.stream_stream(
+                '/sensecert.v1.ReasoningService/CertifyStream',
+                request_serializer=sensecert_dot_v1_dot_reasoning__pb2.CertifyStreamRequest.SerializeToString,
+                response_deserializer=sensecert_dot_v1_dot_reasoning__pb2.CertifyStreamResponse.FromString,
+                _registered_method=True)
+        self.Predict = channel.unary_unary(
+                '/sensecert.v1.ReasoningService/Predict',
+                request_serializer=sensecert_dot_v1_dot_reasoning__pb2.PredictRequest.SerializeToString,
+                response_deserializer=sensecert_dot_v1_dot_reasoning__pb2.PredictResponse.FromString,
+                _registered_method=True)
+        self.Reason = channel.unary_unary(
+                '/sensecert.v1.ReasoningService/Reason',
+                request_serializer=sensecert_dot_v1_dot_reasoning__pb2.ReasonRequest.SerializeToString,
+                response_deserializer=sensecert_dot_v1_dot_reasoning__pb2.ReasonResponse.FromString,
+                _registered_method=True)
         self.ListPipelines = channel.unary_unary(
                 '/sensecert.v1.ReasoningService/ListPipelines',
                 request_serializer=sensecert_dot_v1_dot_reasoning__pb2.ListPipelinesRequest.SerializeToString,
@@ -72,6 +87,27 @@ class ReasoningServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def CertifyStream(self, request_iterator, context):
+        """Certifies a sequence of frames, and answers each in order. A bad frame does not end the stream.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Predict(self, request, context):
+        """Gives the label alone, from as few draws as will prove it.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Reason(self, request, context):
+        """Bounds a formula's probability from intervals that the caller has certified some other way.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ListPipelines(self, request, context):
         """Lists the pipelines and the input that each takes.
         """
@@ -86,6 +122,21 @@ def add_ReasoningServiceServicer_to_server(servicer, server):
                     servicer.Certify,
                     request_deserializer=sensecert_dot_v1_dot_reasoning__pb2.CertifyRequest.FromString,
                     response_serializer=sensecert_dot_v1_dot_reasoning__pb2.CertifyResponse.SerializeToString,
+            ),
+            'CertifyStream': grpc.stream_stream_rpc_method_handler(
+                    servicer.CertifyStream,
+                    request_deserializer=sensecert_dot_v1_dot_reasoning__pb2.CertifyStreamRequest.FromString,
+                    response_serializer=sensecert_dot_v1_dot_reasoning__pb2.CertifyStreamResponse.SerializeToString,
+            ),
+            'Predict': grpc.unary_unary_rpc_method_handler(
+                    servicer.Predict,
+                    request_deserializer=sensecert_dot_v1_dot_reasoning__pb2.PredictRequest.FromString,
+                    response_serializer=sensecert_dot_v1_dot_reasoning__pb2.PredictResponse.SerializeToString,
+            ),
+            'Reason': grpc.unary_unary_rpc_method_handler(
+                    servicer.Reason,
+                    request_deserializer=sensecert_dot_v1_dot_reasoning__pb2.ReasonRequest.FromString,
+                    response_serializer=sensecert_dot_v1_dot_reasoning__pb2.ReasonResponse.SerializeToString,
             ),
             'ListPipelines': grpc.unary_unary_rpc_method_handler(
                     servicer.ListPipelines,
@@ -128,6 +179,87 @@ class ReasoningService:
             '/sensecert.v1.ReasoningService/Certify',
             sensecert_dot_v1_dot_reasoning__pb2.CertifyRequest.SerializeToString,
             sensecert_dot_v1_dot_reasoning__pb2.CertifyResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CertifyStream(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(
+            request_iterator,
+            target,
+            '/sensecert.v1.ReasoningService/CertifyStream',
+            sensecert_dot_v1_dot_reasoning__pb2.CertifyStreamRequest.SerializeToString,
+            sensecert_dot_v1_dot_reasoning__pb2.CertifyStreamResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Predict(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/sensecert.v1.ReasoningService/Predict',
+            sensecert_dot_v1_dot_reasoning__pb2.PredictRequest.SerializeToString,
+            sensecert_dot_v1_dot_reasoning__pb2.PredictResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Reason(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/sensecert.v1.ReasoningService/Reason',
+            sensecert_dot_v1_dot_reasoning__pb2.ReasonRequest.SerializeToString,
+            sensecert_dot_v1_dot_reasoning__pb2.ReasonResponse.FromString,
             options,
             channel_credentials,
             insecure,

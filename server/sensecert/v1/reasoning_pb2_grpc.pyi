@@ -43,6 +43,12 @@ class ReasoningServiceStub:
     def __new__(cls, channel: _aio.Channel) -> ReasoningServiceAsyncStub: ...
     Certify: _grpc.UnaryUnaryMultiCallable[_reasoning_pb2.CertifyRequest, _reasoning_pb2.CertifyResponse]
     """Certifies one input. Under a deadline it returns the best certificate that the time allows."""
+    CertifyStream: _grpc.StreamStreamMultiCallable[_reasoning_pb2.CertifyStreamRequest, _reasoning_pb2.CertifyStreamResponse]
+    """Certifies a sequence of frames, and answers each in order. A bad frame does not end the stream."""
+    Predict: _grpc.UnaryUnaryMultiCallable[_reasoning_pb2.PredictRequest, _reasoning_pb2.PredictResponse]
+    """Gives the label alone, from as few draws as will prove it."""
+    Reason: _grpc.UnaryUnaryMultiCallable[_reasoning_pb2.ReasonRequest, _reasoning_pb2.ReasonResponse]
+    """Bounds a formula's probability from intervals that the caller has certified some other way."""
     ListPipelines: _grpc.UnaryUnaryMultiCallable[_reasoning_pb2.ListPipelinesRequest, _reasoning_pb2.ListPipelinesResponse]
     """Lists the pipelines and the input that each takes."""
 
@@ -61,6 +67,12 @@ class ReasoningServiceAsyncStub(ReasoningServiceStub):
     def __init__(self, channel: _aio.Channel) -> None: ...
     Certify: _aio.UnaryUnaryMultiCallable[_reasoning_pb2.CertifyRequest, _reasoning_pb2.CertifyResponse]  # type: ignore[assignment]
     """Certifies one input. Under a deadline it returns the best certificate that the time allows."""
+    CertifyStream: _aio.StreamStreamMultiCallable[_reasoning_pb2.CertifyStreamRequest, _reasoning_pb2.CertifyStreamResponse]  # type: ignore[assignment]
+    """Certifies a sequence of frames, and answers each in order. A bad frame does not end the stream."""
+    Predict: _aio.UnaryUnaryMultiCallable[_reasoning_pb2.PredictRequest, _reasoning_pb2.PredictResponse]  # type: ignore[assignment]
+    """Gives the label alone, from as few draws as will prove it."""
+    Reason: _aio.UnaryUnaryMultiCallable[_reasoning_pb2.ReasonRequest, _reasoning_pb2.ReasonResponse]  # type: ignore[assignment]
+    """Bounds a formula's probability from intervals that the caller has certified some other way."""
     ListPipelines: _aio.UnaryUnaryMultiCallable[_reasoning_pb2.ListPipelinesRequest, _reasoning_pb2.ListPipelinesResponse]  # type: ignore[assignment]
     """Lists the pipelines and the input that each takes."""
 
@@ -82,6 +94,30 @@ class ReasoningServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_reasoning_pb2.CertifyResponse, _abc.Awaitable[_reasoning_pb2.CertifyResponse]]:
         """Certifies one input. Under a deadline it returns the best certificate that the time allows."""
+
+    @_abc_1.abstractmethod
+    def CertifyStream(
+        self,
+        request_iterator: _MaybeAsyncIterator[_reasoning_pb2.CertifyStreamRequest],
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_reasoning_pb2.CertifyStreamResponse], _abc.AsyncIterator[_reasoning_pb2.CertifyStreamResponse]]:
+        """Certifies a sequence of frames, and answers each in order. A bad frame does not end the stream."""
+
+    @_abc_1.abstractmethod
+    def Predict(
+        self,
+        request: _reasoning_pb2.PredictRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_reasoning_pb2.PredictResponse, _abc.Awaitable[_reasoning_pb2.PredictResponse]]:
+        """Gives the label alone, from as few draws as will prove it."""
+
+    @_abc_1.abstractmethod
+    def Reason(
+        self,
+        request: _reasoning_pb2.ReasonRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_reasoning_pb2.ReasonResponse, _abc.Awaitable[_reasoning_pb2.ReasonResponse]]:
+        """Bounds a formula's probability from intervals that the caller has certified some other way."""
 
     @_abc_1.abstractmethod
     def ListPipelines(

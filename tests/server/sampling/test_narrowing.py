@@ -5,8 +5,8 @@ import pytest
 from scipy import stats
 
 from sensecert import Certifier
-from sensecert.budget import Stop
 from sensecert.sampling.narrowing import narrow
+from sensecert.stop import Stop
 from tests.pipelines import SIGMA, save_manifest, save_model
 
 SHAPE = (3, 9, 8)

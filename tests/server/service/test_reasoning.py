@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoReflectionDescriptorDatabase
 
-from sensecert import AsyncClient, Certifier, Client, wire
+from sensecert import AsyncClient, Certifier, Client, Threat, wire
 from sensecert.errors import InvalidRequestError, SetupError, UnknownPipelineError
 from sensecert.service.server import Server
 from sensecert.service.settings import Settings
@@ -74,7 +74,17 @@ def test_a_certificate_is_sound_and_complete(client):
     assert sum(vars(certificate.timings).values()) == pytest.approx(certificate.seconds)
 
 
-@pytest.mark.parametrize("settings", [{"samples": 3}, {"samples": 500}, {"radius": 0.1}, {"radius": 9.0}])
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"samples": 3},
+        {"samples": 500},
+        {"radius": 0.1},
+        {"radius": 9.0},
+        {"samples": 500, "explain": True, "threat": Threat(0.1, worst=1)},
+        {"samples": 500, "threat": Threat(attacked=("red",))},
+    ],
+)
 def test_the_wire_loses_nothing(folders, settings):
     with Certifier(folders[1]) as certifier:
         certificate = certifier.certify(at(1, 1, 1), **settings)
@@ -187,3 +197,74 @@ def test_metrics_count_what_happened_under_bounded_labels(server, client):
 def test_a_port_in_use_stops_the_start(server, folders):
     with pytest.raises(SetupError, match="port is in use"):
         Server(Settings(folders[:1], port=int(server.address.rpartition(":")[2])))
+
+
+def test_a_stream_answers_in_order_and_outlives_bad_frames(client, tmp_path):
+    frames = [at(2), at(9), tmp_path / "gone.npy", at(-2)]
+    right, outside, gone, left = client.certify_stream("plane", frames, radius=0.5, timeout=30)
+    assert (right.label, left.label, left.certified) == ("right", "left", True)
+    assert isinstance(outside, InvalidRequestError)
+    assert "cannot read the file" in str(gone)
+
+
+def test_a_failing_source_of_frames_raises_its_own_error_after_the_answers(client):
+    def camera():
+        yield at(2)
+        raise OSError("unplugged")
+
+    answers = client.certify_stream("plane", camera(), samples=100)
+    assert next(answers).label == "right"
+    with pytest.raises(OSError, match="unplugged"):
+        next(answers)
+
+
+def test_predict_is_cheap_and_abstains_on_the_boundary(client):
+    clear, tie = client.predict("plane", at(2)), client.predict("plane", at(0), alpha=1e-9)
+    assert (clear.label, tie.label, tie.abstention.reason) == ("right", None, "too_close")
+    assert clear.samples < 100
+    assert tie.samples <= 2000
+
+
+def test_reason_takes_a_pipeline_or_rules_with_their_own_constants_and_evidence(client):
+    intervals = {"stop": (0.4, 0.7), "yield": (0.3, 0.6), "octagon": (0.8, 0.95), "red": (0.6, 0.9)}
+    bounds = client.reason("stop", intervals, pipeline="signs")
+    assert (bounds.lower, bounds.upper, bounds.exact) == (
+        pytest.approx(0.5506298602),
+        pytest.approx(0.9896274338),
+        True,
+    )
+    assert client.reason("stop", intervals, pipeline="signs", method="grid").lower <= bounds.lower
+
+    rules = "Smokes(person)\nFriends(person, person)\nFriends(a, b) ^ Smokes(a) => Smokes(b).\n"
+    bounds = client.reason(
+        "Smokes(Bo)",
+        {"Smokes(Al)": (0.75, 0.75)},
+        rules=rules,
+        constants={"person": ["Al", "Bo"]},
+        evidence={"Friends(Al, Bo)": True, "Friends(Bo, Al)": False},
+    )
+    assert bounds.lower == pytest.approx(0.8)
+    for options, cause in (
+        ({"rules": "a => ."}, "<rules>:1:6"),
+        ({"rules": "a.\n" * 40_000}, "limit"),
+        ({"pipeline": "signs"}, "needs an interval"),
+    ):
+        with pytest.raises(InvalidRequestError, match=cause):
+            client.reason("a", {}, **options)
+
+
+def test_the_asyncio_client_streams_predicts_and_reasons(server):
+    async def camera():
+        for x in (2, -2):
+            yield at(x)
+
+    async def ask():
+        async with AsyncClient(server.address) as client:
+            assert [c.label async for c in client.certify_stream("plane", camera(), radius=0.1)] == [
+                "right",
+                "left",
+            ]
+            assert (await client.predict("plane", at(2))).label == "right"
+            assert (await client.reason("a", {"a": (0.2, 0.3)}, rules="")).upper == pytest.approx(0.3)
+
+    asyncio.run(ask())

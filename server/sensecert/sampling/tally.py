@@ -1,0 +1,37 @@
+"""From a sensor's scores to what it adds to its atoms' counts, on any device."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sensecert.errors import SensorError
+from sensecert.pipeline import Sensor
+
+Scores = NDArray[np.floating]  # [draws, atoms]
+
+
+def tally(sensor: Sensor, scores: Scores) -> Any:
+    """The votes [atoms], or with soft smoothing the sums of the probabilities."""
+    if sensor.soft and not sensor.probabilities:
+        scores = _probabilities(scores.astype(np.float64), categorical=sensor.categorical)
+    if math.isnan(most := float(scores.max())):
+        raise SensorError(f"output {sensor.output!r} was NaN for a noisy copy of this input")
+    # Rounding may take a softmax a little past 1. Anything more is a logit, which would always vote one way.
+    if sensor.probabilities and (most > 1.01 or scores.min() < -0.01):
+        raise SensorError(
+            f"output {sensor.output!r} left [0, 1], though its scores are declared probabilities"
+        )
+    if sensor.soft:
+        return scores.clip(0, 1).sum(axis=0, dtype=np.float64)
+    if sensor.categorical:
+        return np.bincount(scores.argmax(axis=1), minlength=scores.shape[1])
+    return (scores > (0.5 if sensor.probabilities else 0)).sum(axis=0)
+
+
+def _probabilities(logits: Scores, *, categorical: bool) -> Any:
+    if not categorical:
+        return (1 + np.tanh(logits / 2)) / 2
+    odds = np.exp(logits - logits.max(axis=1, keepdims=True))
+    return odds / odds.sum(axis=1, keepdims=True)

@@ -1,0 +1,113 @@
+import json
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+from scipy.special import ndtr, ndtri
+
+from tests.pipelines import SIGN_RULES, signs
+
+ROOT = Path(__file__).parents[3]
+EXAMPLE = '{"stop": [0.4, 0.7], "yield": [0.3, 0.6], "octagon": [0.8, 0.95], "red": [0.6, 0.9]}'
+
+
+@pytest.fixture
+def reason(run, tmp_path):
+    def ask(lines, *more, rules=SIGN_RULES, query="stop", **saving):
+        (tmp_path / "rules.mln").write_text(rules, encoding="utf-8")
+        (tmp_path / "in.jsonl").write_text(lines, **{"encoding": "utf-8"} | saving)
+        result = run(
+            "reason",
+            tmp_path / "rules.mln",
+            "--intervals",
+            tmp_path / "in.jsonl",
+            "--query",
+            query,
+            "--json",
+            *more,
+        )
+        result.answers = [json.loads(line) for line in result.stdout.splitlines()]
+        return result
+
+    return ask
+
+
+def ends(answer):
+    return pytest.approx((answer["lower"], answer["upper"]), abs=1e-9)
+
+
+def test_the_worked_example_however_the_file_was_saved(reason):
+    for result in (reason(EXAMPLE), reason(f"\n{EXAMPLE} \n\n", encoding="utf-8-sig", newline="\r\n")):
+        (answer,) = result.answers
+        assert ends(answer) == (0.5506298602, 0.9896274338)
+        assert answer["exact"]
+
+
+def test_a_pipeline_folder_serves_as_rules_and_text_is_rounded_outward(run, tmp_path):
+    result = run(
+        "reason", signs(tmp_path, one_file=True), "--intervals", "-", "--query", "stop", input=EXAMPLE
+    )
+    assert re.fullmatch(r"P\(stop\) in \[0.550629860[12], 0.989627433[89]\]\n", result.stdout)
+
+
+@pytest.mark.parametrize("method", ["grid", "random", "gradient"])
+def test_algorithm_1_contains_the_exact_interval(reason, method):
+    (answer,) = reason(EXAMPLE, "--method", method).answers
+    assert answer["lower"] <= 0.55062987
+    assert answer["upper"] >= 0.98962743
+
+
+def test_threats_widen_the_intervals(reason):
+    def bounds(*more):
+        return ends(reason('{"a": 0.8, "b": 0.7}', *more, rules="", query="a ^ b").answers[0])
+
+    assert bounds() == (0.56, 0.56)
+    assert bounds("--shift", 0.25) == (0.55 * 0.45, 0.95)
+    assert bounds("--shift", 0.1, "--attacked", "a") == (0.49, 0.63)
+    assert bounds("--shift", 0.1, "--worst", 1) == (0.48, 0.64)
+    assert bounds("--sigmas", 1, "--attacked", "b") == tuple(0.8 * ndtr(ndtri(0.7) + s) for s in (-1, 1))
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ('{"stop": [0.7, 0.4]}', "low <= high"),
+        ('{"stop": [0, NaN]}', "low <= high"),
+        ('{"stop": "0.5"}', "expected [low, high]"),
+        ('{"stop": 0.5, "stop": 0.6}', "twice"),
+        ('{"stop": 0.5,}', "column 14"),
+        ("[1, 2]", "one JSON object"),
+        ("[" * 100_000, "recursion"),
+        (EXAMPLE.replace("octagon", "octogon"), "did you mean"),
+        ('{"stop": 1, "yield": 1, "octagon": 0.5, "red": 0.5}', "no world"),
+    ],
+    ids=lambda value: value[:30],
+)
+def test_a_bad_line_is_named_and_the_others_are_answered(reason, line, cause):
+    result = reason("\n".join([EXAMPLE, line, EXAMPLE]))
+    assert result.exit_code == 1
+    assert ["lower" in answer for answer in result.answers] == [True, False, True]
+    assert "in.jsonl:2: " in result.stderr
+    assert cause in result.stderr
+
+
+def test_faults_in_rules_and_queries_are_said_once(reason):
+    for result, cause in (
+        (reason(f"{EXAMPLE}\n{EXAMPLE}", rules="stop => .\n"), "rules.mln:1:9"),
+        (reason(f"{EXAMPLE}\n{EXAMPLE}", query="stpo"), "did you mean 'stop'"),
+        (reason(EXAMPLE, encoding="utf-16"), "not UTF-8"),
+    ):
+        assert (result.exit_code, result.stdout, result.stderr.count(cause)) == (1, "", 1)
+
+
+@pytest.mark.parametrize("example", ["bayes", "primatenet", "stock", "words"])
+def test_each_example_runs_as_its_readme_says(run, monkeypatch, example):
+    monkeypatch.chdir(ROOT)
+    text = (ROOT / "examples" / example / "README.md").read_text().replace("\\\n", " ")
+    commands = re.findall(r"(?m)^\W*sensecert (reason .*)$", text)
+    assert commands
+    for command in commands:
+        result = run(*shlex.split(command))
+        assert result.exit_code == 0
+        assert result.stdout
