@@ -1,0 +1,111 @@
+"""Labelled inputs in a pipeline's shape, range and order of classes."""
+
+import io
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from unicodedata import normalize
+
+import numpy as np
+from PIL import Image
+
+from sensecert.datasets.layouts import read_source
+from sensecert.datasets.source import DatasetError, Source, blaming
+from sensecert.errors import suggest
+from sensecert.inputs import IMAGE_FORMATS, InputSpec, Tensor
+from sensecert_reasoning.arrays import Ints
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """Inputs are decoded when asked for, so a pass over files holds one at a time."""
+
+    spec: InputSpec
+    classes: tuple[str, ...]
+    names: tuple[str, ...]  # a file's path, or an array's with the row
+    labels: Ints  # [N], indices into `classes`
+    groups: Ints | None  # [N]; near copies share a group, which a split must keep whole
+    _read: Callable[[int], Tensor | bytes]
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def input(self, index: int) -> Tensor:
+        """The tensor that a request with this example would be certified on."""
+        with blaming(self.names[index]):
+            return self.spec.decode(self._read(index))
+
+    @cached_property
+    def inputs(self) -> Tensor:
+        """All of them, [N, *shape]."""
+        return np.fromiter(map(self.input, range(len(self))), (np.float32, self.spec.shape), len(self))
+
+
+def load_dataset(
+    path: str | Path,
+    spec: InputSpec | None = None,
+    classes: Sequence[str] | None = None,
+    *,
+    rename: Mapping[str, str] | None = None,
+) -> Dataset:
+    """Reads class folders, an .npz file, a label CSV, GTSRB's folders or an MNIST idx3 file.
+
+    Without `spec`, the first example gives the shape, and images become [channels, H, W] in [0, 1].
+    `rename` maps the data's labels to class names, and drops the examples whose label it lacks.
+    """
+    source = read_source(Path(path))
+    if rename is None and classes is not None and source.numbered and not set(source.labels) & set(classes):
+        names = {label: label for label in source.labels} | {str(i): name for i, name in enumerate(classes)}
+    elif rename is None:
+        names = {label: label for label in source.classes or ()} | {
+            x: x for x in sorted(source.labels, key=_natural)
+        }
+    else:
+        names = dict(rename)
+        if absent := [label for label in names if label not in source.labels]:
+            known = sorted(set(source.labels), key=_natural)
+            raise DatasetError(f"{path}: no example has the label {absent[0]!r}; {suggest(absent[0], known)}")
+    rows = [row for row, label in enumerate(source.labels) if label in names]
+    if not rows:
+        raise DatasetError(f"{path}: found no examples")
+    classes = tuple(dict.fromkeys(names.values()) if classes is None else classes)
+    groups = (
+        None if source.groups is None else np.unique(np.array(source.groups)[rows], return_inverse=True)[1]
+    )
+    return Dataset(
+        spec=spec or _spec_of(source, rows[0]),
+        classes=classes,
+        names=tuple(source.names[row] for row in rows),
+        labels=np.array(_indices(source, rows, names, classes), dtype=np.intp),
+        groups=groups,
+        _read=lambda index: source.read(rows[index]),
+    )
+
+
+def _indices(source: Source, rows: list[int], names: Mapping[str, str], classes: Sequence[str]) -> list[int]:
+    # Some file systems store an accented folder name decomposed.
+    position = {normalize("NFC", name): index for index, name in enumerate(classes)}
+    indices = []
+    for row in rows:
+        if (name := normalize("NFC", names[source.labels[row]])) not in position:
+            advice = "map the labels to classes" if name.isdecimal() else suggest(name, classes)
+            raise DatasetError(f"{source.names[row]}: the label {name!r} is not one of the classes; {advice}")
+        indices.append(position[name])
+    return indices
+
+
+def _natural(label: str) -> tuple[int, str]:
+    """Puts 2 before 10, and names after numbers."""
+    return (len(label) if label.isdecimal() else 1 << 30, label)
+
+
+def _spec_of(source: Source, row: int) -> InputSpec:
+    with blaming(source.names[row], Image.DecompressionBombError, ValueError):
+        first = source.read(row)
+        if not isinstance(first, bytes):
+            return InputSpec(first.shape, None)
+        image = Image.open(io.BytesIO(first), formats=IMAGE_FORMATS)
+    # One grey file says nothing of the other files, but an array's rows are all alike.
+    grey = image.mode == "L" and source.uniform
+    return InputSpec((1 if grey else 3, image.height, image.width), (0.0, 1.0))

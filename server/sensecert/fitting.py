@@ -1,0 +1,186 @@
+"""From labelled inputs to a pipeline whose trust and rule weights suit its sensors."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from scipy.special import ndtri
+
+from sensecert.certifier import Certifier
+from sensecert.confidence import Levels, confidence_intervals, share_out
+from sensecert.datasets import Dataset, DatasetError
+from sensecert.errors import InvalidRequestError, PipelineError, SensorError
+from sensecert.pipeline import Pipeline, load_pipeline
+from sensecert.request import DEFAULT_ALPHA, Request
+from sensecert.sampling.device import Provider
+from sensecert.stop import Stop
+from sensecert.votes import Votes
+from sensecert.writing import require_free, write_pipeline
+from sensecert_reasoning import MarkovNetwork, Place, canonical_atom
+from sensecert_reasoning.arrays import Floats, Ints
+from sensecert_reasoning.learning import (
+    Examples,
+    Method,
+    Selection,
+    TrustFitter,
+    assign_folds,
+    fit_rule_weights,
+    reweighted,
+    select_trust,
+)
+
+HOLD_OUT_ONE_IN = 5
+
+
+@dataclass(frozen=True)
+class FitSettings:
+    radii: tuple[float, ...] = (0.0, 1.0, 2.0)  # in sigmas
+    method: Method = "margin"
+    rule_weights: bool = False
+    alpha: float = DEFAULT_ALPHA
+
+    def __post_init__(self) -> None:
+        Request(alpha=self.alpha)
+        if not self.radii or not all(0 <= radius < math.inf for radius in self.radii):
+            raise InvalidRequestError(f"radii is {list(self.radii)}; each must be finite and not negative")
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    """Certified accuracies are [radii], on the rows `held_out`, which no step of the fit has seen."""
+
+    selection: Selection
+    rule_weights: dict[Place, float]
+    held_out: Ints
+    before: Floats
+    after: Floats
+    class_sensor_alone: Floats | None
+
+
+def fit_pipeline(
+    location: str | Path,
+    data: Dataset,
+    out: Path,
+    settings: FitSettings,
+    *,
+    samples: int,
+    provider: Provider = "auto",
+    workers: int | None = None,
+    progress: Callable[[range], Iterable[int]] = iter,
+) -> Fit:
+    """Counts `samples` votes on each example, fits, and writes the new pipeline to the folder `out`."""
+    # Sampling is the slow part, so all that can be refused is refused before it.
+    pipeline = load_pipeline(location)
+    require_free(out)
+    _require_reach(pipeline, Request(samples).samples, settings)
+    _network_of(pipeline, settings)
+    _hold_out(data.labels, data.groups)
+    if (data.spec, data.classes) != (pipeline.input, pipeline.classes):
+        raise DatasetError("load the dataset with the pipeline's own input and classes")
+    for index in range(len(data)):
+        data.input(index)
+
+    votes = []
+    with Certifier(pipeline, provider=provider, workers=workers) as certifier:
+        for index in progress(range(len(data))):
+            try:
+                votes.append(certifier.sampler.count_votes(data.input(index), samples, Stop()))
+            except SensorError as error:
+                raise SensorError(f"{data.names[index]}: {error}") from None
+    fit = fit_votes(pipeline, votes, data.labels, settings, data.groups)
+    write_pipeline(location, out, fit.selection.trust, fit.rule_weights)
+    return fit
+
+
+def fit_votes(
+    pipeline: Pipeline,
+    votes: Sequence[Votes],
+    labels: Ints,
+    settings: FitSettings,
+    groups: Ints | None = None,
+) -> Fit:
+    """Fits to votes already counted, on inputs that the sensors were not trained on. Writes nothing."""
+    network = _network_of(pipeline, settings)
+    examples = _examples(pipeline, votes, labels, settings.alpha)
+    held_out, rows = _hold_out(labels, groups)
+
+    before, weights = network.decision(_class_atoms(pipeline)), {}
+    if settings.rule_weights:
+        weights = _rule_weights(pipeline, network, [votes[row] for row in rows], labels[rows])
+        network = MarkovNetwork(reweighted(network.rules, weights), network.sensed, network.interior)
+    fitter = TrustFitter(network, _class_atoms(pipeline))
+    selection = select_trust(
+        fitter,
+        examples[rows],
+        settings.radii,
+        pipeline.trust,
+        method=settings.method,
+        groups=None if groups is None else groups[rows],
+    )
+    test, radii, alone = examples[held_out], settings.radii, fitter.class_sensor_alone()
+    return Fit(
+        selection,
+        weights,
+        held_out,
+        before=test.certified(before, pipeline.trust, radii).mean(axis=1),
+        after=test.certified(fitter.decision, selection.trust, radii).mean(axis=1),
+        class_sensor_alone=test.certified(fitter.decision, alone, radii).mean(axis=1) if alone else None,
+    )
+
+
+def _examples(pipeline: Pipeline, votes: Sequence[Votes], labels: Ints, alpha: float) -> Examples:
+    """Alpha is split evenly over both ends of every atom, so that one box serves every candidate."""
+    even = np.full(len(pipeline.atoms), alpha / (2 * len(pipeline.atoms)))
+    found = [
+        share_out(confidence_intervals(row, Levels(even, even), pipeline.soft), pipeline.groups)
+        for row in votes
+    ]
+    low, high = ndtri(np.stack([(row.low, row.high) for row in found], axis=1))
+    return Examples(low, high, labels)
+
+
+def _hold_out(labels: Ints, groups: Ints | None) -> tuple[Ints, Ints]:
+    """The rows to report on, and the rows to fit."""
+    try:
+        held = assign_folds(labels, groups, HOLD_OUT_ONE_IN) == 0
+    except ValueError as error:
+        raise DatasetError(f"too little data to fit: {error}") from None
+    return np.flatnonzero(held), np.flatnonzero(~held)
+
+
+def _require_reach(pipeline: Pipeline, samples: int, settings: FitSettings) -> None:
+    reach = float(ndtri((settings.alpha / (2 * len(pipeline.atoms))) ** (1 / samples)))
+    if max(settings.radii) >= reach:
+        raise InvalidRequestError(
+            f"{samples:,} unanimous votes prove only {max(reach, 0):.2f} sigma, short of the radius "
+            f"{max(settings.radii):g}; draw more samples or fit to smaller radii"
+        )
+
+
+def _network_of(pipeline: Pipeline, settings: FitSettings) -> MarkovNetwork:
+    if not isinstance(network := pipeline.reasoner, MarkovNetwork):
+        raise PipelineError(f"{pipeline.name}: only a pipeline with Markov logic rules can be fitted")
+    if settings.rule_weights and all(rule.weight is None for rule in network.rules):
+        raise PipelineError(f"{pipeline.name}: the pipeline has no soft rules, so no rule weights to fit")
+    return network
+
+
+def _class_atoms(pipeline: Pipeline) -> list[str]:
+    return [canonical_atom(name) for name in pipeline.classes]
+
+
+def _rule_weights(
+    pipeline: Pipeline, network: MarkovNetwork, votes: Sequence[Votes], labels: Ints
+) -> dict[Place, float]:
+    """Makes the labels most likely, given the sensors at their present trust. All other atoms are unseen."""
+    observed = np.full((len(labels), len(network.atoms)), np.nan)
+    classes = [network.atoms.index(name) for name in _class_atoms(pipeline)]
+    observed[:, classes] = labels[:, None] == np.arange(len(classes))
+    sensors = pipeline.trust.weights(ndtri(np.stack([row.frequencies for row in votes])))
+    try:
+        weights = fit_rule_weights(network, observed, sensors)
+    except ValueError as error:
+        raise PipelineError(f"cannot fit the rule weights to these labels: {error}") from None
+    return {place: round(weight, 3) for place, weight in weights.items()}

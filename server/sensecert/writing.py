@@ -1,0 +1,106 @@
+"""A copy of a pipeline with new trust and rule weights, in its author's own layout and comments."""
+
+import re
+import shutil
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import onnx
+import tomlkit
+
+from sensecert.errors import PipelineError
+from sensecert.manifest import SensorTable
+from sensecert.pipeline import MANIFEST, find_manifest, load_pipeline
+from sensecert.text import read_text
+from sensecert_reasoning import Place
+from sensecert_reasoning.trust import Trust
+
+_WEIGHT = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
+_LONGEST_INLINE_LIST = 8
+
+
+def require_free(out: Path) -> None:
+    if out.exists() or out.is_symlink():
+        raise PipelineError(f"{out} already exists; name a new folder")
+    if not out.parent.is_dir():
+        raise PipelineError(f"cannot write {out}: there is no folder {out.parent}")
+
+
+def write_pipeline(
+    location: str | Path, out: Path, trust: Trust, rule_weights: Mapping[Place, float] | None = None
+) -> None:
+    """`out` appears whole, once it is known to load, or not at all."""
+    require_free(out)
+    try:
+        with tempfile.TemporaryDirectory(prefix=f".{out.name}-", dir=out.parent) as scratch:
+            (staged := Path(scratch) / out.name).mkdir()
+            _fill(staged, find_manifest(location), trust, rule_weights or {})
+            load_pipeline(staged)
+            require_free(out)
+            staged.rename(out)
+    except OSError as error:
+        raise PipelineError(f"cannot write {out}: {error.strerror}") from None
+
+
+def _fill(folder: Path, manifest: Path, trust: Trust, rule_weights: Mapping[Place, float]) -> None:
+    document: Any = tomlkit.parse(read_text(manifest))
+    outside: dict[Path, int] = {}
+
+    def place(table: Any, key: str) -> tuple[Path, Path]:
+        """Where a named file is and where its copy goes. One from outside the folder moves inside."""
+        name = Path(table[key])
+        source = manifest.parent / name
+        if name.is_absolute() or ".." in name.parts:
+            name = Path(f"imported-{outside.setdefault(source.parent, len(outside) + 1)}", name.name)
+            table[key] = name.as_posix()
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        return source, folder / name
+
+    start = 0
+    for sensor in document["sensors"]:
+        _copy_model(*place(sensor, "model"))
+        _set_trust(sensor, trust, slice(start, start := start + len(sensor["atoms"])))
+    if "evidence" in document:
+        shutil.copyfile(*place(document, "evidence"))
+    if "rules" in document:
+        source, target = place(document, "rules")
+        target.write_text(_with_weights(read_text(source), rule_weights), "utf-8")
+    (folder / MANIFEST).write_text(tomlkit.dumps(document), "utf-8")
+
+
+def _copy_model(source: Path, target: Path) -> None:
+    if target.exists():
+        return
+    shutil.copyfile(source, target)
+    tensors = onnx.load_model_from_string(source.read_bytes()).graph.initializer
+    for name in {entry.value for x in tensors for entry in x.external_data if entry.key == "location"}:
+        (target.parent / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(source.parent / name, target.parent / name)
+
+
+def _set_trust(sensor: Any, trust: Trust, atoms: slice) -> None:
+    """Writes the keys that change: one number where the atoms agree, else a list, if long a line an atom."""
+    for key in ("scale", "floor", "ceiling"):
+        values = getattr(trust, key)[atoms].tolist()
+        if sensor.get(key, SensorTable.model_fields[key].default) == (
+            value := values if len(set(values)) > 1 else values[0]
+        ):
+            continue
+        if isinstance(value, list) and len(value) > _LONGEST_INLINE_LIST:
+            value = tomlkit.array()
+            for atom, number in zip(sensor["atoms"], values, strict=True):
+                value.add_line(number, comment=str(atom))
+            value.add_line(indent="")
+        sensor[key] = value
+
+
+def _with_weights(text: str, weights: Mapping[Place, float]) -> str:
+    lines = text.split("\n")
+    for place, weight in weights.items():
+        line = lines[place.line - 1]
+        if (written := _WEIGHT.match(line, place.column - 1)) is None:
+            raise PipelineError(f"{place}: found no weight to replace; has the file changed?")
+        lines[place.line - 1] = f"{line[: written.start()]}{weight!r}{line[written.end() :]}"
+    return "\n".join(lines)

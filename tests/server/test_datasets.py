@@ -1,0 +1,123 @@
+import gzip
+import struct
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from sensecert.datasets import DatasetError, load_dataset
+from sensecert.inputs import InputSpec
+
+PIXELS = np.random.default_rng(0).integers(256, size=(4, 6, 5, 3), dtype=np.uint8)
+SPEC = InputSpec((3, 4, 4), (-1.0, 1.0))
+
+
+def save_images(folder, *names):
+    for name, pixels in zip(names, PIXELS, strict=False):
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(pixels).save(folder / name)
+
+
+def test_folders_and_arrays_give_the_tensors_that_requests_would(tmp_path):
+    names = ["cat/0.png", "cat/1.png", "dog/2.png", "dog/more/3.png"]
+    save_images(tmp_path / "pets", *names)
+    np.savez(tmp_path / "pets.npz", images=PIXELS, labels=[0, 0, 1, 1], classes=["cat", "dog"])
+    expected = [SPEC.decode((tmp_path / "pets" / name).read_bytes()) for name in names]
+    for path in ("pets", "pets.npz"):
+        data = load_dataset(tmp_path / path, SPEC, ["dog", "cat"])
+        assert data.labels.tolist() == [1, 1, 0, 0]
+        np.testing.assert_array_equal(data.inputs, expected, strict=True)
+        plain = load_dataset(tmp_path / path)
+        assert plain.classes == ("cat", "dog")
+        np.testing.assert_allclose(plain.inputs, PIXELS.transpose(0, 3, 1, 2) / 255, atol=1e-7)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "a.png,cat\nsub/b.png,dog",
+        "\ufefffile;label\r\n;\r\na.png;cat\r\n\r\nsub\\b.png; dog \r\n",
+        'Pets, 2\nLabel\tnote\tfile\ncat\t"x, y"\ta.png\ndog\t\tsub/b.png\n',
+    ],
+)
+def test_reads_tables_as_spreadsheets_save_them(tmp_path, text):
+    save_images(tmp_path, "a.png", "sub/b.png")
+    (tmp_path / "labels.csv").write_bytes(text.encode())
+    data = load_dataset(tmp_path / "labels.csv", SPEC, ["dog", "cat"])
+    assert data.names == (str(tmp_path / "a.png"), str(tmp_path / "sub/b.png"))
+    assert data.labels.tolist() == [1, 0]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("a.png,cat,dog", "2 columns that could hold the labels"),
+        ("a.png,cat\nc.png,dog", "csv:2: found no file 'c.png'"),
+        ("b.pgn,cat\na.png,cat", "csv:1: found no file 'b.pgn'"),
+        ("a.png,cat\na.png,dog", "csv:2: a.png is already on line 1"),
+        ("a.png,cat\nb.png,", "csv:2: b.png has no label"),
+        ("a.png,cats", "a.png: the label 'cats' .* did you mean 'cat'"),
+        ("a.png,1", "map the labels to classes"),
+        ("", "found no row"),
+    ],
+)
+def test_names_the_fault_in_a_table(tmp_path, text, message):
+    save_images(tmp_path, "a.png", "b.png")
+    (tmp_path / "labels.csv").write_text(text)
+    with pytest.raises(DatasetError, match=message):
+        load_dataset(tmp_path / "labels.csv", SPEC, ["cat", "dog"])
+
+
+def test_gtsrb_groups_by_track_and_keeps_a_subset(tmp_path):
+    heading = "Filename;Width;Height;Roi.X1;Roi.Y1;Roi.X2;Roi.Y2;ClassId\n"
+    frames = ["00000_00000.ppm", "00000_00001.ppm", "00001_00000.ppm"]
+    for number in (2, 13, 14):
+        save_images(folder := tmp_path / "train" / f"{number:05}", *frames)
+        rows = "".join(f"{frame};5;6;0;0;4;5;{number}\n" for frame in frames)
+        (folder / f"GT-{number:05}.csv").write_text(heading + rows)
+    data = load_dataset(tmp_path / "train", SPEC, rename={"14": "stop", "13": "yield"})
+    assert (data.classes, data.labels.tolist()) == (("stop", "yield"), [1, 1, 1, 0, 0, 0])
+    assert data.groups.tolist() == [0, 0, 1, 2, 2, 3]
+
+    save_images(tmp_path / "test", "00000.ppm", "00001.ppm")
+    rows = "00000.ppm;5;6;0;0;4;5;14\n00001.ppm;5;6;0;0;4;5;2\n"
+    (tmp_path / "test" / "GT-final_test.csv").write_text(heading + rows)
+    data = load_dataset(tmp_path / "test")
+    assert (data.classes, data.labels.tolist(), data.groups) == (("2", "14"), [1, 0], None)
+
+
+@pytest.mark.parametrize(("suffix", "pack"), [("", bytes), (".gz", gzip.compress)])
+def test_reads_mnist_and_refuses_a_cut_file(tmp_path, suffix, pack):
+    images = tmp_path / f"t10k-images-idx3-ubyte{suffix}"
+    images.write_bytes(pack(struct.pack(">4I", 2051, 4, 6, 5) + PIXELS[..., 0].tobytes()))
+    labels = struct.pack(">2I4B", 2049, 4, 2, 0, 1, 2)
+    (tmp_path / f"t10k-labels-idx1-ubyte{suffix}").write_bytes(pack(labels))
+    data = load_dataset(images, classes=["zero", "one", "two"])
+    assert data.labels.tolist() == [2, 0, 1, 2]
+    np.testing.assert_allclose(data.inputs, PIXELS[:, None, ..., 0] / 255, atol=1e-7)
+    images.write_bytes(images.read_bytes()[:-9])
+    with pytest.raises(DatasetError, match="t10k-images"):
+        load_dataset(images)
+
+
+@pytest.mark.parametrize(
+    ("arrays", "message"),
+    [
+        ({"images": PIXELS}, "expected labels"),
+        ({"images": PIXELS / 255, "labels": [0] * 4}, "expected uint8"),
+        ({"images": PIXELS, "labels": [0]}, r"expected \[4\]"),
+        ({"images": PIXELS, "labels": [0, -1, 0, 0], "classes": ["a"]}, r"labels\[1\] is -1"),
+        ({"inputs": np.full((1, 3, 4, 4), 2.0), "labels": [0]}, r"npz\[0\]: .* outside the pipeline's range"),
+    ],
+)
+def test_names_the_fault_in_an_npz_file(tmp_path, arrays, message):
+    np.savez(tmp_path / "data.npz", **arrays)
+    with pytest.raises(DatasetError, match=message):
+        load_dataset(tmp_path / "data.npz", SPEC).input(0)
+
+
+def test_names_a_broken_image(tmp_path):
+    save_images(tmp_path, "cat/a.png")
+    (tmp_path / "cat/b.png").write_text("no picture")
+    with pytest.raises(DatasetError, match=r"b\.png: cannot decode"):
+        load_dataset(tmp_path, SPEC).input(1)
