@@ -89,6 +89,5 @@ def test_beats_the_class_sensor_on_the_papers_votes(shared_data):
         100 * examples[1::2].certified(fitter.decision, trust, radii).mean(axis=1)
         for trust in (found.trust, fitter.class_sensor_alone())
     )
-    print(found.chosen, accuracy, alone)
     assert (accuracy >= [96, 91, 81.5]).all()
     assert (accuracy > alone).all()
