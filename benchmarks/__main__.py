@@ -15,8 +15,12 @@ FILE = click.Path(exists=True, path_type=Path)
 @click.option("--images", type=FILE, help="Labelled road signs for the latency part; by default, drawn ones.")
 @click.option("--count", default=400, help="How many of them to use.")
 @click.option("--votes", type=FILE, help="The road-sign vote counts of the paper's authors.")
-@click.option("--models", type=click.Path(path_type=Path), help="Keep the exported networks here between runs.")
-def main(parts: tuple[str, ...], images: Path | None, count: int, votes: Path | None, models: Path | None) -> None:
+@click.option(
+    "--models", type=click.Path(path_type=Path), help="Keep the exported networks here between runs."
+)
+def main(
+    parts: tuple[str, ...], images: Path | None, count: int, votes: Path | None, models: Path | None
+) -> None:
     """Time PARTS, or everything. Run it on a quiet Linux machine."""
     chosen = parts or PARTS
     with tempfile.TemporaryDirectory() as scratch:

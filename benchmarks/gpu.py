@@ -51,7 +51,9 @@ def check_certificates(root: Path) -> Iterator[tuple[str, bool]]:
         truths = SIGMA * np.array([0.5, 1, 1.5, 2, 2.5])
         shares = [plane.certify(unit * truth, alpha=RARE, samples=200_000).radius / truth for truth in truths]
         yield "a half-space gets 92 to 100% of its true radius", all(0.92 <= share <= 1 for share in shares)
-        counts = np.array([plane.sampler.count_votes(np.float32(0 * unit), 1001, Stop()).counts for _ in range(200)])
+        counts = np.array(
+            [plane.sampler.count_votes(np.float32(0 * unit), 1001, Stop()).counts for _ in range(200)]
+        )
         yield "padding is not counted", (counts.sum(axis=1) == 1001).all()
         spread = stats.chi2(200).cdf(((counts[:, 0] - 500.5) ** 2 / 250.25).sum())
         yield "requests are independent", RARE < spread < 1 - RARE
@@ -96,7 +98,14 @@ def main() -> None:
                 sound &= bool(holds)
         if not sound:
             raise SystemExit(1)
-        columns = ["networks", "draws", "float32", "float16", "PyTorch float32", "PyTorch with TF32 convolutions"]
+        columns = [
+            "networks",
+            "draws",
+            "float32",
+            "float16",
+            "PyTorch float32",
+            "PyTorch with TF32 convolutions",
+        ]
         rows = (timings(root, name) for name in sys.argv[1:] or DRAWS)
         table(f"Milliseconds on {torch.cuda.get_device_name()}", columns, rows)
 

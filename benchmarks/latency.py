@@ -44,18 +44,26 @@ def short_requests(certifier: Certifier, client: Client, inputs: Sequence) -> It
     verdicts, seconds = timed(holds, inputs)
     yield percentiles("does radius sigma hold? gRPC", verdicts, seconds)
     yield percentiles("the label alone, gRPC", *timed(lambda x: client.predict(PIPELINE, x), inputs))
-    yield percentiles("50 ms deadline, gRPC", *timed(lambda x: client.certify(PIPELINE, x, timeout=0.05), inputs[:100]))
+    yield percentiles(
+        "50 ms deadline, gRPC", *timed(lambda x: client.certify(PIPELINE, x, timeout=0.05), inputs[:100])
+    )
     full, seconds = timed(lambda x: client.certify(PIPELINE, x), inputs[:3])
     yield percentiles("full certificate, gRPC", full, seconds)
 
-    long_one = threading.Thread(target=client.certify, args=(PIPELINE, inputs[0]), kwargs={"samples": 200_000})
+    long_one = threading.Thread(
+        target=client.certify, args=(PIPELINE, inputs[0]), kwargs={"samples": 200_000}
+    )
     long_one.start()
     easy = [x for x, verdict in zip(inputs, verdicts, strict=True) if verdict.samples < 500][:100]
     yield percentiles("easy radius checks beside a long request", *timed(holds, easy))
     long_one.join()
 
     # A verdict is lost if the full run proves a radius that the early stop gave up on.
-    denied = [x for x, verdict in zip(inputs, verdicts, strict=True) if not verdict.certified and verdict.radius > sigma / 4]
+    denied = [
+        x
+        for x, verdict in zip(inputs, verdicts, strict=True)
+        if not verdict.certified and verdict.radius > sigma / 4
+    ]
     lost = sum(certifier.certify(x).radius >= sigma for x in denied)
     held = sum(verdict.certified for verdict in verdicts)
     yield [f"verdicts lost: {lost} of {held + lost} ({len(denied)} near denials were run in full)", "", ""]
@@ -71,17 +79,33 @@ def overheads(certifier: Certifier, client: Client, apart: Client, root: Path) -
     }
     for name, ask in asks.items():
         yield [f"one radius check: {name}", 1e3 * median_seconds(ask, 300)]
-    frames = median_seconds(lambda: list(client.certify_stream(PIPELINE, itertools.repeat(x, 100), radius=0.25)))
+    frames = median_seconds(
+        lambda: list(client.certify_stream(PIPELINE, itertools.repeat(x, 100), radius=0.25))
+    )
     yield ["one radius check: in a stream", 10 * frames]
     intervals = {reading.atom: (reading.low, reading.high) for reading in asks["library"]().readings}
-    yield ["Reason, gRPC", 1e3 * median_seconds(lambda: client.reason("stop", intervals, pipeline=PIPELINE), 300)]
+    yield [
+        "Reason, gRPC",
+        1e3 * median_seconds(lambda: client.reason("stop", intervals, pipeline=PIPELINE), 300),
+    ]
     (root / "in.jsonl").write_text((json.dumps(intervals) + "\n") * 3888)
     commands = {
         "sensecert --help": ["--help"],
-        "sensecert reason, 3,888 lines": ["reason", PIPELINE, "--intervals", root / "in.jsonl", "--query", "stop"],
+        "sensecert reason, 3,888 lines": [
+            "reason",
+            PIPELINE,
+            "--intervals",
+            root / "in.jsonl",
+            "--query",
+            "stop",
+        ],
     }
     for name, words in commands.items():
-        yield [name, 1e3 * median_seconds(lambda w=words: subprocess.run([*COMMAND, *w], check=True, capture_output=True))]
+        yield [
+            name,
+            1e3
+            * median_seconds(lambda w=words: subprocess.run([*COMMAND, *w], check=True, capture_output=True)),
+        ]
 
 
 def run(root: Path, images: Path | None, count: int) -> None:
@@ -102,4 +126,8 @@ def run(root: Path, images: Path | None, count: int) -> None:
             inputs = [pipeline.input.decode(image) for image in drawn]
         table("What an interface adds", ["", "median ms"], overheads(certifier, client, apart, root))
         title = f"{len(inputs)} {'photographs' if images else 'drawn signs'}"
-        table(title, ["", "draws: p50 / p95 / p99", "ms: p50 / p95 / p99"], short_requests(certifier, client, inputs))
+        table(
+            title,
+            ["", "draws: p50 / p95 / p99", "ms: p50 / p95 / p99"],
+            short_requests(certifier, client, inputs),
+        )

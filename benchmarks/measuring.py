@@ -8,7 +8,9 @@ from pathlib import Path
 import numpy as np
 
 
-def median_seconds(work: Callable[[], object], repeats: int = 3, at_least: float = 0, warm: bool = True) -> float:
+def median_seconds(
+    work: Callable[[], object], repeats: int = 3, at_least: float = 0, warm: bool = True
+) -> float:
     """The median of `repeats` calls, or of as many as take `at_least` seconds, after one to warm up."""
     if warm:
         work()
@@ -29,4 +31,7 @@ def table(title: str, columns: Sequence[str], rows: Iterable[Sequence[object]]) 
     """Prints Markdown, a row as soon as it is measured."""
     print(f"\n{title}\n\n| {' | '.join(columns)} |\n|{'---|' * len(columns)}", flush=True)
     for row in rows:
-        print(f"| {' | '.join(f'{cell:.3g}' if isinstance(cell, float) else str(cell) for cell in row)} |", flush=True)
+        print(
+            f"| {' | '.join(f'{cell:.3g}' if isinstance(cell, float) else str(cell) for cell in row)} |",
+            flush=True,
+        )

@@ -34,7 +34,10 @@ def time_pytorch(workload: Workload, draws: int, batches: Sequence[int], device:
         return median_seconds(lambda: pytorch_loop(networks, x, trial, batch), 2) / trial
 
     batch = min(batches, key=pace)
-    return {"seconds": median_seconds(lambda: pytorch_loop(networks, x, draws, batch), warm=False), "batch": batch}
+    return {
+        "seconds": median_seconds(lambda: pytorch_loop(networks, x, draws, batch), warm=False),
+        "batch": batch,
+    }
 
 
 def time_art(workload: Workload) -> dict:

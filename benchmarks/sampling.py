@@ -47,7 +47,9 @@ def through_grpc(workload: Workload, *arguments: object) -> dict:
     with serving(*arguments) as service, Client(service.address) as client:
         client.certify("", x, samples=64)
         found = []
-        seconds = median_seconds(lambda: found.append(client.certify("", x, samples=workload.draws)), warm=False)
+        seconds = median_seconds(
+            lambda: found.append(client.certify("", x, samples=workload.draws)), warm=False
+        )
         reasoning = float(np.median([certificate.timings.reasoning for certificate in found]))
         return {"seconds": seconds, "megabytes": peak_megabytes(service.process.pid), "reasoning": reasoning}
 
@@ -65,13 +67,26 @@ def measure(workload: Workload, root: Path) -> Iterator[list[object]]:
     loop = peer("pytorch", workload)
 
     def row(name: str, seconds: float, megabytes: float | None = None, note: str = "") -> list[object]:
-        return [name, seconds, f"{loop['seconds'] / seconds:.2f}x", f"{megabytes:.0f}" if megabytes else "", note]
+        return [
+            name,
+            seconds,
+            f"{loop['seconds'] / seconds:.2f}x",
+            f"{megabytes:.0f}" if megabytes else "",
+            note,
+        ]
 
     yield row("PyTorch loop", loop["seconds"], loop["megabytes"], f"best batch {loop['batch']}")
     served = through_grpc(workload, folder)
-    yield row("gRPC, one process", served["seconds"], served["megabytes"], f"reasoning {served['reasoning'] * 1e3:.1f} ms")
+    yield row(
+        "gRPC, one process",
+        served["seconds"],
+        served["megabytes"],
+        f"reasoning {served['reasoning'] * 1e3:.1f} ms",
+    )
     with serving(folder, "--role", "sensor") as sensors:
-        yield row("gRPC, two processes", through_grpc(workload, folder, "--sensors", sensors.address)["seconds"])
+        yield row(
+            "gRPC, two processes", through_grpc(workload, folder, "--sensors", sensors.address)["seconds"]
+        )
     with Certifier(folder, provider="cpu") as certifier:
         seconds = median_seconds(lambda: certifier.certify(x, samples=workload.draws), warm=False)
         yield row("library", seconds, note=f"batch {certifier.sampler.batch}")
@@ -82,7 +97,8 @@ def measure(workload: Workload, root: Path) -> Iterator[list[object]]:
     yield row("gRPC, int8", eight["seconds"], eight["megabytes"])
     if workload.name in ART_RUNS_ON:
         art = peer("art", workload)
-        lead = f"{art['seconds'] / served['seconds']:.0f}x the time and {art['megabytes'] / served['megabytes']:.0f}x the memory of gRPC"
+        slower, larger = (art[key] / served[key] for key in ("seconds", "megabytes"))
+        lead = f"{slower:.0f}x the time and {larger:.0f}x the memory of gRPC"
         yield row("ART", art["seconds"], art["megabytes"], lead)
 
 

@@ -38,9 +38,10 @@ class MarkovNetwork:
         *,
         budget: int = DEFAULT_BUDGET,
     ) -> None:
-        self.rules, self.sensed, self._budget = rules, rules.sensor_atoms(sensed), budget
+        self.rules, self.sensed, self._budget = rules, rules.open_atoms(sensed), budget
         unsensed = set(rules.atoms).difference(self.sensed)
-        self.interior = tuple(filter(unsensed.__contains__, rules.atoms) if interior is None else interior)
+        unlisted = tuple(filter(unsensed.__contains__, rules.atoms))
+        self.interior = unlisted if interior is None else rules.open_atoms(interior)
         self.atoms = self.sensed + self.interior
         require_distinct(self.atoms, "sensed and interior atoms")
         self._index = {name: index for index, name in enumerate(self.atoms)}

@@ -131,7 +131,7 @@ class Rules:
         """The names that the rules mention, in order of first mention."""
         return tuple(dict.fromkeys(name for rule in self.rules for name in rule.atoms))
 
-    def sensor_atoms(self, sensed: Sequence[str]) -> tuple[str, ...]:
+    def open_atoms(self, sensed: Sequence[str]) -> tuple[str, ...]:
         """The canonical names, provided that grounding did not cut any of them off from the rules."""
         names = tuple(map(canonical_atom, sensed))
         if self.database is None or not self.database.facts:
@@ -141,8 +141,8 @@ class Rules:
             predicate, _ = split_atom(name) or (None, ())
             if name not in kept and (name in self.database.facts or predicate in self.database.closed):
                 raise RulesError(
-                    f"{Place(self.source)}: found a sensor for {name!r}, which evidence settled when the "
-                    "rules were grounded; pass it to Program.ground in `sensed`"
+                    f"{Place(self.source)}: found {name!r} sensed or interior, but evidence settled it; "
+                    "leave it out, or pass it to Program.ground in `sensed`"
                 )
         return names
 

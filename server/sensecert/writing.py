@@ -1,4 +1,4 @@
-"""A copy of a pipeline with new trust and rule weights, in its author's own layout and comments."""
+"""A copy of a pipeline with new trust, rule weights or models, in its author's own layout and comments."""
 
 import re
 import shutil
@@ -29,14 +29,18 @@ def require_free(out: Path) -> None:
 
 
 def write_pipeline(
-    location: str | Path, out: Path, trust: Trust, rule_weights: Mapping[Place, float] | None = None
+    location: str | Path,
+    out: Path,
+    trust: Trust,
+    rule_weights: Mapping[Place, float] | None = None,
+    models: Mapping[Path, onnx.ModelProto] | None = None,
 ) -> None:
-    """`out` appears whole, once it is known to load, or not at all."""
+    """`out` appears whole, once it is known to load, or not at all. `models` replace the files named."""
     require_free(out)
     try:
         with tempfile.TemporaryDirectory(prefix=f".{out.name}-", dir=out.parent) as scratch:
             (staged := Path(scratch) / out.name).mkdir()
-            _fill(staged, find_manifest(location), trust, rule_weights or {})
+            _fill(staged, find_manifest(location), trust, rule_weights or {}, models or {})
             load_pipeline(staged)
             require_free(out)
             staged.rename(out)
@@ -44,7 +48,13 @@ def write_pipeline(
         raise PipelineError(f"cannot write {out}: {error.strerror}") from None
 
 
-def _fill(folder: Path, manifest: Path, trust: Trust, rule_weights: Mapping[Place, float]) -> None:
+def _fill(
+    folder: Path,
+    manifest: Path,
+    trust: Trust,
+    rule_weights: Mapping[Place, float],
+    models: Mapping[Path, onnx.ModelProto],
+) -> None:
     document: Any = tomlkit.parse(read_text(manifest))
     outside: dict[Path, int] = {}
 
@@ -60,10 +70,12 @@ def _fill(folder: Path, manifest: Path, trust: Trust, rule_weights: Mapping[Plac
 
     start = 0
     for sensor in document["sensors"]:
-        _copy_model(*place(sensor, "model"))
+        source, target = place(sensor, "model")
+        if source in models:
+            onnx.save(models[source], target)
+        else:
+            _copy_model(source, target)
         _set_trust(sensor, trust, slice(start, start := start + len(sensor["atoms"])))
-    if "evidence" in document:
-        shutil.copyfile(*place(document, "evidence"))
     if "rules" in document:
         source, target = place(document, "rules")
         target.write_text(_with_weights(read_text(source), rule_weights), "utf-8")

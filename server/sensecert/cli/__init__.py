@@ -5,6 +5,7 @@ import os
 import click
 
 from sensecert.cli.certify import certify
+from sensecert.cli.convert import convert
 from sensecert.cli.demo import demo
 from sensecert.cli.fit import fit
 from sensecert.cli.reason import reason
@@ -27,5 +28,5 @@ def main() -> None:
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # its failures arrive as exceptions too
 
 
-for command in (demo, certify, fit, reason, serve):
+for command in (demo, certify, fit, reason, serve, convert):
     main.add_command(command)

@@ -1,0 +1,88 @@
+"""`sensecert convert`."""
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from sensecert.cli import options
+from sensecert.errors import InvalidRequestError
+from sensecert.request import Request
+
+if TYPE_CHECKING:
+    from sensecert.datasets import Dataset
+    from sensecert_export.precision import Precision
+
+MAX_CALIBRATION = 256
+SIGMAS = (0, 1, 2)
+
+
+@click.command(short_help="Write a faster pipeline in int8 or float16, and report what it costs.")
+@click.argument("pipeline")
+@click.argument("data", type=click.Path(path_type=Path, readable=False))
+@click.option("--out", required=True, type=click.Path(path_type=Path), help="A new folder for the result.")
+@click.option(
+    "--precision",
+    type=click.Choice(["int8", "float16"]),
+    default="int8",
+    help="int8 suits a CPU, float16 a GPU.",
+)
+@click.option("--examples", type=click.IntRange(1), default=300, help="The most examples to compare on.")
+@click.option("--samples", default=2000, help="Noisy copies to draw for each.")
+@options.as_json
+@options.hardware
+def convert(
+    pipeline: str,
+    data: Path,
+    out: Path,
+    precision: "Precision",
+    examples: int,
+    samples: int,
+    as_json: bool,
+    **where: Any,
+) -> None:
+    """Copy PIPELINE with its models in a lower precision. Its certificates are about the new models.
+
+    Some of the labelled DATA calibrates int8, and both pipelines are then compared on other examples.
+    """
+    import numpy as np
+
+    from sensecert.datasets import load_dataset
+    from sensecert.pipeline import load_pipeline
+    from sensecert_export import precision as lower
+
+    source, request = load_pipeline(pipeline), Request(samples)
+    dataset = load_dataset(data, source.input, source.classes)
+    if len(dataset) < 2:
+        raise InvalidRequestError(f"{data} has one example; calibrating and comparing need one each")
+    order = np.random.default_rng(0).permutation(len(dataset)).tolist()
+    split = min(MAX_CALIBRATION, len(order) // 2)
+    lower.convert(pipeline, out, precision, [dataset.input(row) for row in order[:split]])
+
+    rows = order[split : split + examples]
+    found = {
+        name: _measure(folder, dataset, rows, request, where)
+        for name, folder in (("float32", pipeline), (precision, out))
+    }
+    if as_json:
+        click.echo(json.dumps({"out": str(out), "examples": len(rows), "sigmas": SIGMAS, **found}))
+        return
+    click.echo(f"Certified % of {len(rows):,} examples, at {samples:,} fresh draws each:")
+    click.echo(f"{'radius / sigma':<16}" + "".join(f"{sigmas:>8}" for sigmas in SIGMAS) + f"{'seconds':>10}")
+    for name, result in found.items():
+        shares = "".join(f"{100 * share:>8.1f}" for share in result["accuracy"])
+        click.echo(f"{name:<16}{shares}{result['seconds']:>10.2f}")
+    click.echo(f"Wrote {click.format_filename(out)}")
+
+
+def _measure(
+    location: str | Path, dataset: "Dataset", rows: list[int], request: Request, where: dict[str, Any]
+) -> dict[str, Any]:
+    from sensecert.certifier import Certifier
+
+    with Certifier(location, **where) as certifier:
+        found = [certifier.certify(dataset.input(row), samples=request.samples) for row in rows]
+    right = [c for c, row in zip(found, rows, strict=True) if c.label == dataset.classes[dataset.labels[row]]]
+    accuracy = [sum(c.radius >= sigmas * c.sigma for c in right) / len(rows) for sigmas in SIGMAS]
+    return {"accuracy": accuracy, "seconds": sum(c.seconds for c in found)}
