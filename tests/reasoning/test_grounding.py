@@ -214,5 +214,5 @@ def test_a_sensor_is_never_silently_cut_off():
     rules = parse_rules("c = {A, B}\nP(c)\nQ(c)\nP(A)\nQ(x) <=> arre\u0302t.")
     assert MarkovNetwork(rules, ["Q( B )"]).marginal("arrêt", [np.inf]) == 1
     assert MarkovNetwork(rules, ["arre\u0302t"]).marginal("Q(A)", [np.inf]) == 1
-    with pytest.raises(RulesError, match=r"sensor for 'P\(B\)', which evidence settled"):
+    with pytest.raises(RulesError, match=r"'P\(B\)' sensed or interior, but evidence settled"):
         MarkovNetwork(rules, ["P(B)"])
