@@ -13,7 +13,7 @@ from sensecert.reason import Knowledge, Question, checked, reason
 from sensecert.request import PREDICT_SAMPLES, Request
 from sensecert.results import Certificate, Prediction
 from sensecert.service.calls import Call, Calls, RefusalError
-from sensecert.service.catalog import Catalog
+from sensecert.service.catalog import Catalog, Served
 from sensecert.service.metrics import Metrics, outcome_of
 from sensecert.v1 import reasoning_pb2 as messages
 from sensecert.v1.reasoning_pb2_grpc import ReasoningServiceServicer
@@ -59,7 +59,9 @@ class ReasoningService(ReasoningServiceServicer):
                 wire.read_input(request.input),
                 wire.read_request(request, samples=PREDICT_SAMPLES, radius=0.0),
             )
-            return wire.write_prediction(Prediction.of(self.certify(request.pipeline, x, asked, call)))
+            return wire.write_prediction(
+                Prediction.of(self.certify(self._catalog.named(request.pipeline), x, asked, call))
+            )
 
     def Reason(
         self, request: messages.ReasonRequest, context: grpc.ServicerContext
@@ -86,8 +88,7 @@ class ReasoningService(ReasoningServiceServicer):
             infos = [wire.write_info(pipeline.info) for pipeline in self._catalog.pipelines]
             return messages.ListPipelinesResponse(pipelines=infos)
 
-    def certify(self, pipeline: str, x: Tensor | bytes, request: Request, call: Call) -> Certificate:
-        served = self._catalog.named(pipeline)
+    def certify(self, served: Served, x: Tensor | bytes, request: Request, call: Call) -> Certificate:
         certificate = certify(served.pipeline, served.sampler, x, request, call.stop)
         self._metrics.observe(certificate)
         call.notes.update(
@@ -97,7 +98,7 @@ class ReasoningService(ReasoningServiceServicer):
 
     def _answer(self, request: messages.CertifyRequest, call: Call) -> messages.Certificate:
         x, asked = wire.read_input(request.input), wire.read_request(request)
-        return wire.write_certificate(self.certify(request.pipeline, x, asked, call))
+        return wire.write_certificate(self.certify(self._catalog.named(request.pipeline), x, asked, call))
 
     def _source(self, request: messages.ReasonRequest) -> Knowledge | Pipeline:
         if request.HasField("rules"):

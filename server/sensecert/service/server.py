@@ -19,6 +19,7 @@ from sensecert.sampling.local import LocalSampler
 from sensecert.service.calls import Calls
 from sensecert.service.catalog import Catalog
 from sensecert.service.health import Health
+from sensecert.service.inference import InferenceService
 from sensecert.service.logs import log
 from sensecert.service.metrics import Metrics
 from sensecert.service.reasoning import ReasoningService
@@ -137,6 +138,8 @@ class Server:
             services = ["sensecert.v1.ReasoningService"]
             reasoning = ReasoningService(self._catalog, calls, metrics)
             reasoning_pb2_grpc.add_ReasoningServiceServicer_to_server(reasoning, self._grpc)
+            inference = InferenceService(self._catalog, calls, reasoning, lambda: self._health.ready)
+            self._grpc.add_generic_rpc_handlers([inference.handler()])
         self._health = Health(services, self._can_answer)
         self._parts.callback(self._health.join)
         self._parts.callback(self._health.drain)
