@@ -3,10 +3,10 @@ from pathlib import Path
 
 import click
 
-from benchmarks import latency, reasoning, sampling
+from benchmarks import latency, load, reasoning, sampling
 from benchmarks.workloads import WORKLOADS
 
-PARTS = [*WORKLOADS, "latency", "reasoning"]
+PARTS = [*WORKLOADS, "latency", "load", "reasoning"]
 FILE = click.Path(exists=True, path_type=Path)
 
 
@@ -28,6 +28,8 @@ def main(
         sampling.run(models or root, [name for name in chosen if name in WORKLOADS])
         if "latency" in chosen:
             latency.run(root, images, count)
+        if "load" in chosen:
+            load.run()
         if "reasoning" in chosen:
             reasoning.run(votes)
 

@@ -3,11 +3,11 @@
 Needs an NVIDIA GPU, the cuda and train extras, and a CUDA build of PyTorch. A failed check exits non-zero.
 """
 
-import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+import click
 import numpy as np
 import torch
 from scipy import stats
@@ -88,7 +88,12 @@ def timings(root: Path, name: str) -> list[object]:
     return [name, f"{draws:,}", *(f"{1e3 * seconds:.1f}" for seconds in ours + theirs)]
 
 
-def main() -> None:
+@click.command()
+@click.argument("names", nargs=-1, type=click.Choice(list(DRAWS)))
+@click.option(
+    "--models", type=click.Path(path_type=Path), help="Keep the exported networks here between runs."
+)
+def main(names: tuple[str, ...], models: Path | None) -> None:
     torch.backends.cudnn.benchmark = True
     with tempfile.TemporaryDirectory() as folder:
         root, sound = Path(folder), True
@@ -106,7 +111,7 @@ def main() -> None:
             "PyTorch float32",
             "PyTorch with TF32 convolutions",
         ]
-        rows = (timings(root, name) for name in sys.argv[1:] or DRAWS)
+        rows = (timings(models or root, name) for name in names or DRAWS)
         table(f"Milliseconds on {torch.cuda.get_device_name()}", columns, rows)
 
 

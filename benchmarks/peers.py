@@ -33,11 +33,10 @@ def time_pytorch(workload: Workload, draws: int, batches: Sequence[int], device:
         trial = max(batch, draws // 25 // batch * batch)
         return median_seconds(lambda: pytorch_loop(networks, x, trial, batch), 2) / trial
 
-    batch = min(batches, key=pace)
-    return {
-        "seconds": median_seconds(lambda: pytorch_loop(networks, x, draws, batch), warm=False),
-        "batch": batch,
-    }
+    # Short trials are noisy, so the three that look best are each run in full.
+    trials = sorted(batches, key=pace)[: 3 if device == "cpu" else 1]
+    full = {b: median_seconds(lambda b=b: pytorch_loop(networks, x, draws, b), 2, warm=False) for b in trials}
+    return {"seconds": min(full.values()), "batch": min(full, key=full.get)}
 
 
 def time_art(workload: Workload) -> dict:

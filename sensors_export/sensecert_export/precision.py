@@ -94,7 +94,7 @@ def to_int8(model: Model, shape: tuple[int, ...], noisy_batches: Iterable[Tensor
 
 def _prepared(model: Model, shape: tuple[int, ...]) -> tuple[onnx.ModelProto, list[str]]:
     """A copy with named nodes, and the names of those that must stay linear for the noise to be narrowed."""
-    proto = onnx.shape_inference.infer_shapes(model.proto)
+    proto = onnx.shape_inference.infer_shapes(model.load())
     for index, node in enumerate(proto.graph.node):
         node.name = f"{node.op_type}_{index}"
     narrowed = narrow(proto, model.input.name, shape)

@@ -1,5 +1,6 @@
 """ONNX files as they lie in a pipeline folder, and what can be told of them without running them."""
 
+import copy
 import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from sensecert.errors import PipelineError, suggest
 
 _RANDOM = "draws random numbers of its own; export the model in evaluation mode, without random layers"
 _BATCH = "takes its scale from the whole batch, so draws affect each other; quantise statically instead"
+_COARSE = (onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16, onnx.TensorProto.INT8, onnx.TensorProto.UINT8)
 _VOIDING_OPERATORS = {
     **dict.fromkeys(("Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike"), _RANDOM),
     **dict.fromkeys(("RandomUniform", "RandomUniformLike"), _RANDOM),
@@ -21,30 +23,24 @@ _VOIDING_OPERATORS = {
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    """One ONNX file, read whole, so that what runs is what was hashed."""
+    """One ONNX file, without its weights, which only a process that runs it needs to hold."""
 
     path: Path
-    proto: onnx.ModelProto
     digest: str
+    input: onnx.ValueInfoProto
+    outputs: tuple[str, ...]
+    low_precision: bool  # whether it computes in 16 bits or fewer, where rounding is coarse
 
-    @property
-    def input(self) -> onnx.ValueInfoProto:
-        return _free_inputs(self.proto.graph)[0]
-
-    @property
-    def low_precision(self) -> bool:
-        """Whether it computes in 16 bits or fewer, where rounding is coarse."""
-        coarse = (
-            onnx.TensorProto.FLOAT16,
-            onnx.TensorProto.BFLOAT16,
-            onnx.TensorProto.INT8,
-            onnx.TensorProto.UINT8,
-        )
-        return any(tensor.data_type in coarse for tensor in self.proto.graph.initializer)
+    def load(self) -> onnx.ModelProto:
+        """The whole model, provided that it is still what was hashed."""
+        proto, digest = _read(self.path)
+        if digest != self.digest:
+            raise PipelineError(f"{self.path} changed while the pipeline was being loaded")
+        return proto
 
     def output_named(self, name: str | None) -> str:
         """`name` if the model has that output; with no name, its only output."""
-        names = [output.name for output in self.proto.graph.output]
+        names = self.outputs
         if name is None and len(names) > 1:
             raise PipelineError(f"{self.path.name} has the outputs {', '.join(names)}; name one")
         if name is not None and name not in names:
@@ -53,35 +49,54 @@ class Model:
 
 
 def read_model(path: Path) -> Model:
+    proto, digest = _read(path)
+    graph = proto.graph
+    if len(inputs := _free_inputs(graph)) != 1 or not graph.output:
+        raise PipelineError(f"{path.name} has {len(inputs)} inputs; a sensor has one input and an output")
+    for node in all_nodes(graph, *proto.functions):
+        if reason := _VOIDING_OPERATORS.get(node.op_type):
+            raise PipelineError(f"{path.name} would void the certificate: {node.op_type} {reason}")
+    return Model(
+        path,
+        digest,
+        input=copy.deepcopy(inputs[0]),  # a part of a message keeps the whole alive
+        outputs=tuple(output.name for output in graph.output),
+        low_precision=any(tensor.data_type in _COARSE for tensor in graph.initializer),
+    )
+
+
+def _read(path: Path) -> tuple[onnx.ModelProto, str]:
+    """The model with its external weights, and the hash of both."""
     try:
         content = path.read_bytes()
         proto = onnx.load_model_from_string(content)
-        external = [tensor for tensor in proto.graph.initializer if tensor.external_data]
+        external = external_tensors(proto)
         onnx.load_external_data_for_model(proto, str(path.parent))
     except OSError as error:
         raise PipelineError(f"cannot read {error.filename}: {error.strerror}") from None
     except (DecodeError, ValueError, onnx.checker.ValidationError) as error:
         raise PipelineError(f"{path.name} is not a whole ONNX model: {error}") from None
-    if len(inputs := _free_inputs(proto.graph)) != 1 or not proto.graph.output:
-        raise PipelineError(f"{path.name} has {len(inputs)} inputs; a sensor has one input and an output")
-    bodies: list[onnx.GraphProto | onnx.FunctionProto] = [proto.graph, *proto.functions]
-    for body in bodies:
-        for node in all_nodes(body):
-            if reason := _VOIDING_OPERATORS.get(node.op_type):
-                raise PipelineError(f"{path.name} would void the certificate: {node.op_type} {reason}")
     digest = hashlib.sha256(content)
     for tensor in external:
         digest.update(tensor.raw_data)
-    return Model(path, proto, digest.hexdigest())
+    return proto, digest.hexdigest()
 
 
-def all_nodes(body: onnx.GraphProto | onnx.FunctionProto) -> Iterator[onnx.NodeProto]:
-    """The nodes of a graph, with those inside its branches and loops."""
-    for node in body.node:
+def external_tensors(proto: onnx.ModelProto) -> list[onnx.TensorProto]:
+    """Every tensor whose values lie in another file, be it a weight, a constant or part of a branch."""
+    tensors = list(proto.graph.initializer)
+    for attribute in (each for node in all_nodes(proto.graph, *proto.functions) for each in node.attribute):
+        tensors += [attribute.t, *attribute.tensors]
+        tensors += [tensor for graph in (attribute.g, *attribute.graphs) for tensor in graph.initializer]
+    return [tensor for tensor in tensors if tensor.external_data]
+
+
+def all_nodes(*bodies: onnx.GraphProto | onnx.FunctionProto) -> Iterator[onnx.NodeProto]:
+    """The nodes of graphs, with those inside their branches and loops."""
+    for node in (node for body in bodies for node in body.node):
         yield node
         for attribute in node.attribute:
-            for graph in (attribute.g, *attribute.graphs):
-                yield from all_nodes(graph)
+            yield from all_nodes(attribute.g, *attribute.graphs)
 
 
 def _free_inputs(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:

@@ -12,6 +12,7 @@ import tomlkit
 
 from sensecert.errors import PipelineError
 from sensecert.manifest import SensorTable
+from sensecert.models import external_tensors
 from sensecert.pipeline import MANIFEST, find_manifest, load_pipeline
 from sensecert.text import read_text
 from sensecert_reasoning import Place
@@ -86,7 +87,7 @@ def _copy_model(source: Path, target: Path) -> None:
     if target.exists():
         return
     shutil.copyfile(source, target)
-    tensors = onnx.load_model_from_string(source.read_bytes()).graph.initializer
+    tensors = external_tensors(onnx.load_model_from_string(source.read_bytes()))
     for name in {entry.value for x in tensors for entry in x.external_data if entry.key == "location"}:
         (target.parent / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(source.parent / name, target.parent / name)

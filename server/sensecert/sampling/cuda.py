@@ -22,9 +22,10 @@ class CudaDevice(Device):
 
     name = "cuda"
     xp = cupy
-    min_batch = 32
+    min_batch = 49  # its doublings divide the default 100,000 draws with little padding
+    step_seconds = (0.0035, 0.0035)
     max_batch_values = 1 << 25
-    one_shape = True  # each new shape costs a cuDNN search
+    one_shape = True  # each new shape makes cuDNN plan again
 
     def __init__(self) -> None:
         if CUDA not in onnxruntime.get_available_providers():
@@ -38,12 +39,16 @@ class CudaDevice(Device):
     def entropy(self) -> Entropy:
         return _CudaEntropy(self._philox)
 
-    def providers(self) -> list[Any]:
+    def providers(self, proto: onnx.ModelProto) -> list[Any]:
+        half = any(tensor.data_type == onnx.TensorProto.FLOAT16 for tensor in proto.graph.initializer)
         options = {
             "use_tf32": 0,  # TF32 would make a GPU replica a slightly different sensor from a CPU one
+            # Tensor cores want channels last. Plain float32 kernels are slower that way.
+            "prefer_nhwc": int(half),
+            "fuse_conv_bias": int(half),
             "arena_extend_strategy": "kSameAsRequested",
         }
-        return [(CUDA, options), *super().providers()]
+        return [(CUDA, options), *super().providers(proto)]
 
     def open_session(self, proto: onnx.ModelProto) -> onnxruntime.InferenceSession:
         session = super().open_session(proto)

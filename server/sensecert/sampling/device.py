@@ -23,6 +23,9 @@ class Device:
     xp: ModuleType = np  # the array library whose arrays live on the device
     min_batch = 1
     max_batch_values = 1 << 20
+    # A step, one batch through one network, should be long enough to hide the interpreter's share of it,
+    # and short enough to let another request in promptly.
+    step_seconds = (0.001, 0.015)
     one_shape = False  # whether a new batch size costs more than running a full batch
 
     def __init__(self, workers: int | None = None) -> None:
@@ -37,10 +40,10 @@ class Device:
         options.intra_op_num_threads = 1
         options.log_severity_level = FATAL
         return onnxruntime.InferenceSession(
-            proto.SerializeToString(), options, self.providers(), enable_fallback=0
+            proto.SerializeToString(), options, self.providers(proto), enable_fallback=0
         )
 
-    def providers(self) -> list[Any]:
+    def providers(self, proto: onnx.ModelProto) -> list[Any]:
         return ["CPUExecutionProvider"]
 
     def run(

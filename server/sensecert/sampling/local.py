@@ -1,10 +1,10 @@
 """Monte Carlo sampling in this process, in memory that does not depend on the number of draws."""
 
 import math
-import threading
 import time
 from collections.abc import Generator, Iterator
 from concurrent.futures import FIRST_EXCEPTION, wait
+from typing import Any
 
 import numpy as np
 
@@ -17,16 +17,11 @@ from sensecert.stop import Stop
 from sensecert.votes import Votes
 from sensecert_reasoning.arrays import Floats
 
-# A step, one batch through every network, should be long enough to hide the interpreter's share of it,
-# and short enough to let another request in promptly.
-MIN_STEP_SECONDS = 0.001
-MAX_STEP_SECONDS = 0.03
-
 
 class LocalSampler:
     def __init__(self, pipeline: Pipeline, device: Device) -> None:
         self._pipeline, self.device = pipeline, device
-        self._buffers = threading.local()
+        self._spare: list[Any] = []
         low, high = pipeline.input.range or (-1.0, 1.0)
         probe = np.random.default_rng(0).uniform(low, high, (3, *pipeline.input.shape)).astype(np.float32)
         models = dict.fromkeys(sensor.model for sensor in pipeline.sensors)
@@ -68,26 +63,33 @@ class LocalSampler:
         entropy = self.device.entropy()
         counts = self.device.xp.zeros(len(self._pipeline.atoms))
         for rows in batches:
-            stop.check()
             for network, noisy in self._perturb(
                 centres, self.batch if self.device.one_shape else rows, entropy
             ):
+                stop.check()
                 network.add_votes(noisy, rows, counts)
-            yield
+                yield
         return np.asarray(self.device.to_host(counts))
 
     def _perturb(
         self, centres: list[Tensor], rows: int, entropy: Entropy
     ) -> Iterator[tuple[Network, Tensor]]:
         """Each network's batch, all from one batch of noise: the union bound asks for no independence."""
-        size = rows * self._width + rows * self._width % 2
-        if getattr(self._buffers, "size", 0) < size:
-            self._buffers.size, self._buffers.pair = size, self.device.xp.empty((2, size), np.float32)
-        noise, noisy = self._buffers.pair
-        fill_normal(noise[:size], self._pipeline.sigma, entropy)
+        noise = self._scratch(rows * self._width + rows * self._width % 2)
+        fill_normal(noise, self._pipeline.sigma, entropy)
         for network, centre in zip(self.networks, centres, strict=True):
-            shape, used = (rows, *centre.shape), rows * centre.size
-            yield network, np.add(noise[:used].reshape(shape), centre, out=noisy[:used].reshape(shape))
+            batch = noise[: rows * centre.size].reshape(rows, *centre.shape)
+            yield network, np.add(batch, centre, out=batch if network is self.networks[-1] else None)
+        self._spare.append(noise.base)
+
+    def _scratch(self, size: int) -> Tensor:
+        """A buffer that no other lane holds, and that the last to use it has left in the cache."""
+        try:
+            buffer = self._spare.pop()
+        except IndexError:
+            buffer = ()
+        scratch: Tensor = (buffer if len(buffer) >= size else self.device.xp.empty(size, np.float32))[:size]
+        return scratch
 
     def _measure_batch(self, x: Tensor) -> Generator[None, None, int]:
         """Double the batch until a step is long enough and a larger one is no faster a draw."""
@@ -97,14 +99,15 @@ class LocalSampler:
             start = time.perf_counter()
             for network, noisy in self._perturb(centres, rows, entropy):
                 network.scores(noisy)
-            return time.perf_counter() - start
+            return (time.perf_counter() - start) / len(self.networks)
 
+        shortest, longest = self.device.step_seconds
         rows = max(self.device.min_batch, *(network.fixed_batch or 1 for network in self.networks))
-        step = min(seconds(rows) for _ in range(3))
-        while 2 * rows * self._width <= self.device.max_batch_values and step < MAX_STEP_SECONDS:
+        step = min(seconds(rows) for _ in range(2))
+        while 2 * rows * self._width <= self.device.max_batch_values and step < longest:
             yield
-            doubled = min(seconds(2 * rows) for _ in range(3))
-            if step >= MIN_STEP_SECONDS and doubled > 2 * step * 0.97:
+            doubled = min(seconds(2 * rows) for _ in range(2 if step > shortest else 3))
+            if step >= shortest and doubled > 2 * step * 0.97:
                 break
             rows, step = 2 * rows, doubled
         return rows

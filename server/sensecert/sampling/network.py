@@ -31,15 +31,16 @@ class Network:
         self.narrowed: Narrowed | None = None
         self._dtype, self.fixed_batch = self._read_input(model.input.type.tensor_type)
 
-        self._open(model.proto)
+        proto = model.load()
+        self._open(proto)
         expected = self._check(probe)
-        if self._dtype == np.float32 and (narrowed := narrow(model.proto, self._input, self.shape)):
+        if self._dtype == np.float32 and (narrowed := narrow(proto, self._input, self.shape)):
             self.narrowed, self.shape = narrowed, narrowed.shape
             self._open(narrowed.proto)
             found = self._host_scores(np.stack([self.project(x) for x in probe]))
             if not all(map(self._agree, expected, found)):
                 self.narrowed, self.shape = None, probe.shape[1:]
-                self._open(model.proto)
+                self._open(proto)
 
     def project(self, x: Tensor) -> Tensor:
         """The point that noise is added to."""

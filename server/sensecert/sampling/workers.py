@@ -3,25 +3,40 @@
 import math
 import os
 import threading
+import time
 import weakref
 from collections.abc import Generator
 from concurrent.futures import Future
+from dataclasses import dataclass, field
 from pathlib import Path
-from queue import SimpleQueue
+from queue import PriorityQueue
 from typing import Any, TypeVar
 
 from sensecert.errors import SetupError
 
 T = TypeVar("T")
-Ready = SimpleQueue[tuple[Generator[None, None, Any], Future[Any]] | None]
+
+# Each step that a task has had sends it this much further back in the queue, up to a limit. So a short task
+# overtakes long ones, and a long one is never starved.
+SETBACK_SECONDS = 0.002
+MAX_SETBACK_SECONDS = 0.03
+_CLOSED = "this certifier or server is closed"
+
+
+@dataclass(order=True)
+class _Turn:
+    due: float
+    task: Generator[None, None, Any] | None = field(compare=False)  # None dismisses a worker
+    future: Future[Any] = field(compare=False, default_factory=Future)
+    setback: float = field(compare=False, default=0.0)
 
 
 class Workers:
-    """Threads that take turns among tasks, one step each, so a short task never waits for a long one."""
+    """Threads that take turns among tasks, one step at a time."""
 
     def __init__(self, count: int | None = None) -> None:
         self.count = count or allowed_cores()
-        self._ready: Ready = SimpleQueue()
+        self._ready: PriorityQueue[_Turn] = PriorityQueue()
         threads = [
             threading.Thread(target=_work, args=(self._ready,), name=f"sampler-{i}", daemon=True)
             for i in range(self.count)
@@ -34,35 +49,42 @@ class Workers:
     def start(self, task: Generator[None, None, T]) -> Future[T]:
         """Run `task`, which yields between steps. Cancelling the future drops it after the current step."""
         if not self.close.alive:
-            raise SetupError("this certifier or server is closed")
-        future: Future[T] = Future()
-        self._ready.put((task, future))
-        return future
+            raise SetupError(_CLOSED)
+        self._ready.put(turn := _Turn(time.monotonic(), task))
+        return turn.future
 
 
-def _work(ready: Ready) -> None:
-    while entry := ready.get():
-        task, future = entry
-        if future.cancelled():
+def _work(ready: PriorityQueue[_Turn]) -> None:
+    while (turn := ready.get()).task:
+        if turn.future.cancelled():
             continue
         try:
-            next(task)
+            next(turn.task)
         except StopIteration as done:
-            if future.set_running_or_notify_cancel():
-                future.set_result(done.value)
+            if turn.future.set_running_or_notify_cancel():
+                turn.future.set_result(done.value)
         except Exception as error:
-            if future.set_running_or_notify_cancel():
-                future.set_exception(error)
+            _fail(turn, error)
         else:
-            ready.put(entry)
+            turn.setback = min(turn.setback + SETBACK_SECONDS, MAX_SETBACK_SECONDS)
+            turn.due = time.monotonic() + turn.setback
+            ready.put(turn)
 
 
-def _dismiss(ready: Ready, threads: list[threading.Thread]) -> None:
+def _fail(turn: _Turn, error: Exception) -> None:
+    if turn.future.set_running_or_notify_cancel():
+        turn.future.set_exception(error)
+
+
+def _dismiss(ready: PriorityQueue[_Turn], threads: list[threading.Thread]) -> None:
     for _ in threads:
-        ready.put(None)
+        ready.put(_Turn(-math.inf, None))
+    if threading.current_thread() in threads:  # the garbage collector may call from any thread
+        return
     for thread in threads:
-        if thread is not threading.current_thread():
-            thread.join()
+        thread.join()
+    while not ready.empty():
+        _fail(ready.get(), SetupError(_CLOSED))
 
 
 def allowed_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
