@@ -49,6 +49,7 @@ def convert(
     import numpy as np
 
     from sensecert.datasets import load_dataset
+    from sensecert.evaluation.tables import Table, percents
     from sensecert.pipeline import load_pipeline
     from sensecert_export import precision as lower
 
@@ -69,10 +70,8 @@ def convert(
         click.echo(json.dumps({"out": str(out), "examples": len(rows), "sigmas": SIGMAS, **found}))
         return
     click.echo(f"Certified % of {len(rows):,} examples, at {samples:,} fresh draws each:")
-    click.echo(f"{'radius / sigma':<16}" + "".join(f"{sigmas:>8}" for sigmas in SIGMAS) + f"{'seconds':>10}")
-    for name, result in found.items():
-        shares = "".join(f"{100 * share:>8.1f}" for share in result["accuracy"])
-        click.echo(f"{name:<16}{shares}{result['seconds']:>10.2f}")
+    lines = [[name, *percents(each["accuracy"]), f"{each['seconds']:.2f}"] for name, each in found.items()]
+    click.echo(Table(["radius / sigma", *map(str, SIGMAS), "seconds"], lines).text())
     click.echo(f"Wrote {click.format_filename(out)}")
 
 

@@ -1,35 +1,26 @@
 """`sensecert fit`."""
 
 import json
-import sys
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from sensecert.cli import options
+from sensecert.cli import options, report
 
 if TYPE_CHECKING:
     from sensecert_reasoning.learning import Method
-
-
-def _radii(text: str) -> tuple[float, ...]:
-    return tuple(map(float, text.split(",")))
-
-
-def _class_map(text: str) -> dict[str, str]:
-    pairs = [[side.strip() for side in pair.split("=")] for pair in text.split(",")]
-    if any(len(pair) != 2 for pair in pairs) or len(dict(pairs)) < len(pairs):
-        raise ValueError(f"found {text!r}; expected each label once, as in 14=stop,13=yield")
-    return dict(pairs)
 
 
 @click.command(short_help="Fit a pipeline's trust and rule weights to labelled inputs.")
 @click.argument("pipeline")
 @click.argument("data", type=click.Path(path_type=Path, readable=False))
 @click.option("--out", required=True, type=click.Path(path_type=Path), help="A new folder for the result.")
-@click.option("--radii", type=_radii, default="0,1,2", metavar="R,...", help="Radii to fit for, in sigmas.")
+@click.option(
+    "--radii", type=options.numbers, default="0,1,2", metavar="R,...", help="Radii to fit for, in sigmas."
+)
 @click.option("--samples", default=2000, help="Noisy copies to draw for each example.")
 @click.option(
     "--method",
@@ -38,12 +29,7 @@ def _class_map(text: str) -> dict[str, str]:
     help="With errors, trust is only counted, not also fitted to the certified margin.",
 )
 @click.option("--rule-weights", is_flag=True, help="Fit the weights of soft rules too.")
-@click.option(
-    "--class-map",
-    type=_class_map,
-    metavar="LABEL=CLASS,...",
-    help="Use only the examples with these labels, as these classes.",
-)
+@options.class_map
 @options.as_json
 @options.hardware
 def fit(
@@ -68,7 +54,9 @@ def fit(
 
     settings, source = FitSettings(radii, method, rule_weights), load_pipeline(pipeline)
     dataset = load_dataset(data, source.input, source.classes, rename=class_map)
-    found = fit_pipeline(pipeline, dataset, out, settings, progress=_progress, **sampling)
+    found = fit_pipeline(
+        pipeline, dataset, out, settings, progress=partial(report.progress, "Counting votes"), **sampling
+    )
     rows = {"before": found.before, "after": found.after, "class_sensor_alone": found.class_sensor_alone}
     summary = {
         "out": str(out),
@@ -84,19 +72,13 @@ def fit(
     click.echo(json.dumps(summary) if as_json else "\n".join(_for_people(summary)))
 
 
-def _progress(rows: range) -> Iterator[int]:
-    with click.progressbar(
-        rows, label="Counting votes", file=sys.stderr, hidden=not sys.stderr.isatty()
-    ) as bar:
-        yield from bar
-
-
 def _for_people(summary: dict[str, Any]) -> Iterator[str]:
+    from sensecert.evaluation.tables import Table, percents
+
     yield "Fitted on {fitted_on:,} examples. Cross-validation among them chose: {trust}.".format_map(summary)
     for place, weight in summary["rule_weights"].items():
         yield f"{place}: the weight is now {weight}"
     yield "Certified % of the {held_out:,} held-out examples, at {samples:,} draws each:".format_map(summary)
-    yield f"{'radius / sigma':<20}" + "".join(f"{radius:>8g}" for radius in summary["radii"])
-    for name, row in summary["accuracy"].items():
-        yield f"{name.replace('_', ' '):<20}" + "".join(f"{100 * share:>8.1f}" for share in row)
+    rows = [[name.replace("_", " "), *percents(row)] for name, row in summary["accuracy"].items()]
+    yield Table(["radius / sigma", *(f"{radius:g}" for radius in summary["radii"])], rows).text()
     yield f"Wrote {click.format_filename(summary['out'])}"

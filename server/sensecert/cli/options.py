@@ -30,12 +30,33 @@ def together(*options: Callable[[Any], Any]) -> Callable[[F], F]:
     return decorate
 
 
+def numbers(text: str) -> tuple[float, ...]:
+    return tuple(map(float, text.split(",")))
+
+
+def whole_numbers(text: str) -> tuple[int, ...]:
+    return tuple(map(int, text.split(",")))
+
+
 def tls_from(ca: str | None, cert: str | None, key: str | None, *, wanted: bool = False) -> "Tls | None":
     from sensecert.transport import Tls
 
     return Tls(ca, cert, key) if wanted or ca or cert or key else None
 
 
+def _class_map(text: str) -> dict[str, str]:
+    pairs = [[side.strip() for side in pair.split("=")] for pair in text.split(",")]
+    if any(len(pair) != 2 for pair in pairs) or len(dict(pairs)) < len(pairs):
+        raise ValueError(f"found {text!r}; expected each label once, as in 14=stop,13=yield")
+    return dict(pairs)
+
+
+class_map = click.option(
+    "--class-map",
+    type=_class_map,
+    metavar="LABEL=CLASS,...",
+    help="Use only the examples with these labels, as these classes.",
+)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
 budget = together(
     click.option("--samples", default=DEFAULT_SAMPLES, help="The most noisy copies to draw for one input."),

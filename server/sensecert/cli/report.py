@@ -1,19 +1,20 @@
 """Certificates as text, for people and for programs."""
 
 import json
-from collections.abc import Iterator
-from dataclasses import asdict
+import sys
+from collections.abc import Iterator, Sequence
 from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal
 
 import click
 
 from sensecert.results import Certificate, Explanation, Marginal
+from sensecert.storage import write_certificate
 
 SHOWN = 5
 
 
 def to_json(name: str, certificate: Certificate) -> str:
-    return json.dumps({"input": name, **asdict(certificate)}, allow_nan=False)
+    return write_certificate(certificate, input=name)
 
 
 def header(width: int) -> str:
@@ -34,6 +35,12 @@ def failure(name: str, error: Exception, *, as_json: bool) -> None:
     click.echo(f"Error: {name}: {error}", err=True)
     if as_json:
         click.echo(json.dumps({"input": name, "error": str(error)}))
+
+
+def progress(label: str, rows: Sequence[int]) -> Iterator[int]:
+    """`rows`, with a bar on standard error if that is a terminal."""
+    with click.progressbar(rows, label=label, file=sys.stderr, hidden=not sys.stderr.isatty()) as bar:
+        yield from bar
 
 
 def interval(bounds: Marginal) -> str:

@@ -1,9 +1,7 @@
 """The Open Inference Protocol (KServe v2), so that Triton's client can ask for certificates."""
 
-import json
 import struct
 from collections.abc import Callable, Sequence
-from dataclasses import asdict
 from importlib.metadata import version
 from typing import Any
 
@@ -18,6 +16,7 @@ from sensecert.results import Certificate
 from sensecert.service.calls import Calls
 from sensecert.service.catalog import Catalog, Served
 from sensecert.service.reasoning import ReasoningService
+from sensecert.storage import write_certificate
 from sensecert.v1 import inference_pb2 as messages
 from sensecert.v1 import input_pb2
 
@@ -29,7 +28,7 @@ OUTPUTS: dict[str, tuple[str, Callable[[Certificate], Any]]] = {
     "label": ("BYTES", lambda c: c.label or ""),
     "radius": ("FP64", lambda c: c.radius),
     "certified": ("BOOL", lambda c: c.label is not None and c.certified is not False),
-    "certificate": ("BYTES", lambda c: json.dumps(asdict(c))),
+    "certificate": ("BYTES", write_certificate),
 }
 
 

@@ -1,0 +1,18 @@
+"""How much of a labelled data set a pipeline certifies. docs/evaluating.md defines each figure."""
+
+from sensecert.evaluation.plots import plot_accuracy
+from sensecert.evaluation.run import Backend, Settings, evaluate, evaluate_on
+from sensecert.evaluation.summary import Scores, Summary
+from sensecert.evaluation.variants import ALONE, KNOWLEDGE
+
+__all__ = [
+    "ALONE",
+    "KNOWLEDGE",
+    "Backend",
+    "Scores",
+    "Settings",
+    "Summary",
+    "evaluate",
+    "evaluate_on",
+    "plot_accuracy",
+]

@@ -1,0 +1,112 @@
+"""Figures of finished runs. They need matplotlib, which the `plot` extra installs."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from importlib.util import find_spec
+from itertools import cycle
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from sensecert.errors import InvalidRequestError, SetupError
+from sensecert.evaluation.records import Record
+from sensecert.evaluation.variants import ALONE, KNOWLEDGE, Verdict
+from sensecert.results import PipelineInfo
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+MARGINS = "margins.json"
+HOW_TO_PLOT = "plots need matplotlib: pip install 'sensecert[plot]', then repeat the command"
+
+
+@dataclass(frozen=True)
+class _Run:
+    title: str
+    right: dict[str, list[float]]  # by variant, the radii of the examples that got their true label
+    wrong: dict[str, list[float]]
+    examples: int
+
+    @property
+    def main(self) -> list[str]:
+        return [name for name in (KNOWLEDGE, ALONE) if name in self.right]
+
+
+def can_plot() -> bool:
+    return find_spec("matplotlib") is not None
+
+
+def write_margins(
+    folder: Path, info: PipelineInfo, records: Sequence[Record], verdicts: Mapping[str, Sequence[Verdict]]
+) -> None:
+    """All that the figures are drawn from."""
+    run = _Run(f"{info.name}, sigma {info.sigma:g}", {}, {}, len(records))
+    for name, found in verdicts.items():
+        pairs = [(v.radius, v.label == r.truth) for v, r in zip(found, records, strict=True) if v.label]
+        run.right[name] = [radius for radius, right in pairs if right]
+        run.wrong[name] = [radius for radius, right in pairs if not right]
+    (folder / MARGINS).write_text(json.dumps(asdict(run)), "utf-8")
+
+
+def plot_accuracy(folders: Sequence[Path], out: Path) -> None:
+    """Certified accuracy against radius: every variant of one run, or a colour for each of several runs."""
+    runs = [_read(folder) for folder in folders]
+    with _figure(out, "L2 radius", "certified accuracy (%)") as axes:
+        for place, run in enumerate(runs):
+            names = list(run.right) if len(runs) == 1 else run.main
+            for name, colour in zip(names, cycle(range(10))):
+                radii = np.sort(run.right[name])
+                axes.step(
+                    [0, *radii],
+                    100 * np.arange(len(radii), -1, -1) / run.examples,
+                    where="post",
+                    color=f"C{colour if len(runs) == 1 else place}",
+                    linestyle={KNOWLEDGE: "-", ALONE: "--"}.get(name, ":"),
+                    label=name if len(runs) == 1 else f"{run.title}: {name}",
+                )
+        axes.set(xlim=(0, None), ylim=(0, 101), title=runs[0].title if len(runs) == 1 else "")
+
+
+def plot_margins(folder: Path, out: Path) -> None:
+    """How far each example provably is from a change of label; negative where its label is wrong."""
+    run = _read(folder)
+    margins = [[*run.right[name], *(-radius for radius in run.wrong[name])] for name in run.main]
+    reach = max((abs(margin) for each in margins for margin in each), default=0.0) or 1.0
+    labels = [
+        f"{name} ({run.examples - len(each):,} with no label)"
+        for name, each in zip(run.main, margins, strict=True)
+    ]
+    with _figure(out, "margin: the certified radius, negative for a wrong label", "examples") as axes:
+        axes.hist(margins, bins=40, range=(-reach, reach), label=labels)
+        axes.axvline(0, color="black", linewidth=0.8)
+        axes.set_title(run.title)
+
+
+def _read(folder: Path) -> _Run:
+    try:
+        return _Run(**json.loads((folder / MARGINS).read_bytes()))
+    except (OSError, ValueError, TypeError):
+        raise InvalidRequestError(f"{folder} holds no finished evaluation") from None
+
+
+@contextmanager
+def _figure(out: Path, across: str, up: str) -> Iterator["Axes"]:
+    if not can_plot():
+        raise SetupError(HOW_TO_PLOT)
+    from matplotlib import rc_context
+    from matplotlib.figure import Figure
+
+    with rc_context({"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False}):
+        figure = Figure(figsize=(7.5, 4.5), dpi=130, layout="constrained")
+        axes = figure.subplots()
+        axes.set(xlabel=across, ylabel=up, axisbelow=True)
+        axes.grid(alpha=0.25)
+        yield axes
+        axes.legend(fontsize="small")
+        try:
+            figure.savefig(out)
+        except (OSError, ValueError) as error:
+            raise InvalidRequestError(f"cannot write {out}: {error}") from None

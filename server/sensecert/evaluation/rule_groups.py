@@ -1,0 +1,46 @@
+"""Rules grouped by the comments above them, and pipelines that keep only some groups."""
+
+import re
+from bisect import bisect
+from dataclasses import replace
+from pathlib import Path
+
+from sensecert.errors import InvalidRequestError, as_invalid_request
+from sensecert.pipeline import Pipeline
+from sensecert.text import read_text
+from sensecert_reasoning import MarkovNetwork
+
+_HEADING = re.compile(r"\s*//\s*(\w[\w-]*):(\s|$)")
+
+
+def ablations(pipeline: Pipeline) -> dict[str, Pipeline]:
+    """The pipeline with no group, with each alone and with all but each. Its trust stays as it is.
+
+    A comment line `// Name: ...` starts a group. Rules above the first belong to every ablation.
+    """
+    network = pipeline.reasoner
+    if not isinstance(network, MarkovNetwork) or not (path := Path(network.rules.source)).is_file():
+        raise InvalidRequestError(f"{pipeline.name} has no file of Markov logic rules to take groups from")
+    lines = enumerate(read_text(path).split("\n"), 1)
+    headings = {number: found[1] for number, line in lines if (found := _HEADING.match(line))}
+    starts, names = list(headings), [None, *headings.values()]
+    group_of = [names[bisect(starts, rule.place.line)] for rule in network.rules]
+    groups = list(dict.fromkeys(filter(None, group_of)))
+    if not groups:
+        raise InvalidRequestError(f"{path} has no rule groups; start each with a line such as '// Shapes:'")
+
+    kept: dict[str, set[str]] = {"no rule group": set()}
+    if len(groups) > 1:
+        kept |= {f"only {name}": {name} for name in groups}
+    if len(groups) > 2:
+        kept |= {f"without {name}": set(groups) - {name} for name in groups}
+
+    def keeping(chosen: set[str]) -> Pipeline:
+        rules = (rule for rule, name in zip(network.rules, group_of, strict=True) if name in {None, *chosen})
+        with as_invalid_request():
+            fewer = MarkovNetwork(
+                replace(network.rules, rules=tuple(rules)), network.sensed, network.interior
+            )
+            return replace(pipeline, reasoner=fewer, decision=fewer.decision(pipeline.classes))
+
+    return {name: keeping(chosen) for name, chosen in kept.items()}

@@ -1,0 +1,182 @@
+"""One evaluation: certify each example once, then derive every figure from the certificates."""
+
+import hashlib
+import json
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from sensecert.datasets import Dataset, DatasetError, load_dataset
+from sensecert.errors import InvalidRequestError, SensorError, VersionError
+from sensecert.evaluation import plots, records, variants
+from sensecert.evaluation.records import Record
+from sensecert.evaluation.report import as_markdown
+from sensecert.evaluation.spreadsheet import write_csv
+from sensecert.evaluation.summary import Summary, summarise
+from sensecert.evaluation.variants import Variant, Verdict
+from sensecert.inputs import InputSpec
+from sensecert.pipeline import Pipeline
+from sensecert.request import DEFAULT_ALPHA, DEFAULT_SAMPLES, Request
+from sensecert.results import Certificate, PipelineInfo
+
+if TYPE_CHECKING:
+    from sensecert.sampling.device import Provider
+
+DEFAULT_SIGMAS = (0, 0.5, 1, 2, 3)
+
+Progress = Callable[[Sequence[int]], Iterable[int]]
+
+
+@dataclass(frozen=True)
+class Settings:
+    """A run that resumes may change `radii`, `rule_groups` and `attacked_shares`: they cost no draws."""
+
+    samples: int = DEFAULT_SAMPLES
+    alpha: float = DEFAULT_ALPHA
+    radii: tuple[float, ...] | None = None  # in the input's units; by default, multiples of sigma
+    limit: int | None = None  # the size of a random subset
+    seed: int = 0  # chooses that subset; noise is never seeded
+    class_map: Mapping[str, str] | None = None  # for data given as a path
+    rule_groups: bool = False
+    attacked_shares: tuple[float, ...] = ()
+
+    def __post_init__(self) -> None:
+        Request(self.samples, self.alpha)
+        for radius in self.radii or ():
+            Request(radius=radius)
+        if self.limit is not None and self.limit < 1:
+            raise InvalidRequestError(f"limit is {self.limit}; it must be 1 or more")
+        if self.seed < 0:
+            raise InvalidRequestError(f"seed is {self.seed}; it must not be negative")
+        if not all(0 <= share <= 1 for share in self.attacked_shares):
+            raise InvalidRequestError(f"attacked shares are {self.attacked_shares}; each must be from 0 to 1")
+
+    @property
+    def ablates(self) -> bool:
+        return self.rule_groups or bool(self.attacked_shares)
+
+
+@dataclass(frozen=True)
+class Backend:
+    """Where certificates come from."""
+
+    info: PipelineInfo
+    certify: Callable[..., Certificate]  # with the signature of `Certifier.certify`
+    files: Pipeline | None = None  # only the ablations need them
+
+
+def evaluate(
+    pipeline: str | Path | Pipeline,
+    data: str | Path | Dataset,
+    out: str | Path,
+    settings: Settings | None = None,
+    *,
+    provider: "Provider" = "auto",
+    workers: int | None = None,
+    progress: Progress = iter,
+) -> Summary:
+    """Evaluates in this process, and writes records, tables and plots to `out`. Called again, it resumes."""
+    from sensecert.certifier import Certifier
+
+    with Certifier(pipeline, provider=provider, workers=workers) as certifier:
+        backend = Backend(certifier.pipeline.info, certifier.certify, certifier.pipeline)
+        return evaluate_on(backend, data, out, settings, progress=progress)
+
+
+def evaluate_on(
+    backend: Backend,
+    data: str | Path | Dataset,
+    out: str | Path,
+    settings: Settings | None = None,
+    *,
+    progress: Progress = iter,
+) -> Summary:
+    """As `evaluate`, with any source of certificates, such as a server."""
+    info, out, settings = backend.info, Path(out), settings or Settings()
+    if not isinstance(data, Dataset):
+        data = load_dataset(data, InputSpec(info.shape, info.range), info.classes, rename=settings.class_map)
+    wanted = _variants(backend, settings)
+    rows = sorted(np.random.default_rng(settings.seed).permutation(len(data))[: settings.limit].tolist())
+    identity = {
+        "digest": info.digest,
+        "samples": settings.samples,
+        "alpha": settings.alpha,
+        "examples": len(rows),
+        "seed": settings.seed if len(rows) < len(data) else None,
+        "data": _fingerprint(data, rows),
+    }
+    try:
+        records.claim(out, identity)
+        done = records.resume(out, info.digest)
+        for row in progress([row for row in rows if row not in done]):
+            done[row] = _certify(backend, data, row, settings)
+            records.append(out, done[row])
+        verdicts: dict[str, list[Verdict]] = {name: [] for name in wanted}
+        for row in progress(rows) if settings.ablates else rows:
+            for name, variant in wanted.items():
+                certificate = done[row].certificate
+                verdicts[name].append(variant(certificate) if certificate else Verdict())
+        return _publish(out, info, settings, [done[row] for row in rows], verdicts)
+    except OSError as error:
+        raise InvalidRequestError(f"cannot write {error.filename or out}: {error.strerror}") from None
+
+
+def _variants(backend: Backend, settings: Settings) -> dict[str, Variant]:
+    info, files = backend.info, backend.files
+    found: dict[str, Variant] = {variants.KNOWLEDGE: variants.as_certified}
+    if set(info.classes) <= set(info.atoms):
+        found[variants.ALONE] = partial(variants.class_sensor_alone, info.classes)
+    if not settings.ablates:
+        return found
+    if files is None or files.digest != info.digest:
+        raise InvalidRequestError(
+            f"the ablations need the files of {info.name} with the digest {info.digest}"
+        )
+    if settings.rule_groups:
+        found |= variants.by_rule_group(files)
+    return found | variants.by_attacked_share(files, settings.attacked_shares)
+
+
+def _fingerprint(data: Dataset, rows: Sequence[int]) -> str:
+    """Of the labels and the decoded inputs, so that data may move between sittings but not change."""
+    digest = hashlib.sha256()
+    for row in rows:
+        digest.update(json.dumps([row, data.classes[data.labels[row]]]).encode())
+        with suppress(DatasetError):
+            digest.update(data.input(row).tobytes())
+    return f"sha256:{digest.hexdigest()}"
+
+
+def _certify(backend: Backend, data: Dataset, row: int, settings: Settings) -> Record:
+    name, truth = data.names[row], data.classes[data.labels[row]]
+    try:
+        certificate = backend.certify(data.input(row), samples=settings.samples, alpha=settings.alpha)
+    except (DatasetError, SensorError) as error:
+        return Record(row, name, truth, None, str(error).removeprefix(f"{name}: "))
+    if certificate.digest != backend.info.digest:
+        raise VersionError(f"{backend.info.name} changed during the run, to {certificate.digest}")
+    return Record(row, name, truth, certificate)
+
+
+def _publish(
+    out: Path,
+    info: PipelineInfo,
+    settings: Settings,
+    done: Sequence[Record],
+    verdicts: Mapping[str, Sequence[Verdict]],
+) -> Summary:
+    radii = settings.radii or [float(f"{sigmas * info.sigma:.6g}") for sigmas in DEFAULT_SIGMAS]
+    summary = summarise(info, Request(settings.samples, settings.alpha), radii, done, verdicts)
+    (out / "summary.json").write_text(json.dumps(asdict(summary), indent=2) + "\n", "utf-8")
+    (out / "summary.md").write_text(as_markdown(summary), "utf-8", "backslashreplace")
+    write_csv(out / "records.csv", done, verdicts)
+    plots.write_margins(out, info, done, verdicts)
+    if plots.can_plot():
+        plots.plot_accuracy([out], out / "accuracy.png")
+        plots.plot_margins(out, out / "margins.png")
+    return summary
