@@ -50,6 +50,11 @@ class MarkovNetwork:
         self._model = Model(rules, self.atoms, len(self.sensed), {})
         self._query = lru_cache(_CACHED_QUERIES)(self._compile_query)
 
+    @property
+    def log_worlds(self) -> float:
+        """The natural log of the number of worlds that the hard rules allow."""
+        return self._model.oracle.entropy
+
     def marginal(self, query: str, weights: ArrayLike) -> Floats:
         """The probability [...] of a formula at weights [..., n]. An infinite weight is evidence."""
         model, atom = self._query(query)

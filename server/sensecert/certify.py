@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from sensecert.errors import StoppedError
 from sensecert.forecast import explain_abstention, within_reach
-from sensecert.inputs import Tensor
+from sensecert.inputs import Tensor, digest_of
 from sensecert.looks import plan_looks
 from sensecert.pipeline import Pipeline
 from sensecert.proof import Proof, levels_for
@@ -37,6 +37,7 @@ def certify(
         label=None if abstention else pipeline.classes[proof.leader],
         radius=radius or 0.0,
         certified=certified,
+        requested_radius=request.radius,
         abstention=abstention,
         leader=pipeline.classes[proof.leader],
         marginal=marginal,
@@ -49,6 +50,7 @@ def certify(
         method=proof.method,
         pipeline=pipeline.name,
         digest=pipeline.digest,
+        input_digest=digest_of(draws.x),
         seconds=seconds,
         timings=Timings(decoding, draws.seconds, seconds - decoding - draws.seconds),
         threat=request.threat,

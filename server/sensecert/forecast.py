@@ -1,10 +1,13 @@
 """What more draws would probably show. Forecasts stop work and explain abstentions; they claim nothing."""
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from sensecert.confidence import Levels, clopper_pearson
-from sensecert.proof import Proof
-from sensecert.request import MAX_SAMPLES
+from sensecert.looks import plan_looks
+from sensecert.pipeline import Pipeline
+from sensecert.proof import Proof, levels_for
+from sensecert.request import MAX_SAMPLES, Request
 from sensecert.results import Abstention, Reason
 from sensecert.votes import Votes
 from sensecert_reasoning.arrays import Floats
@@ -23,9 +26,8 @@ def within_reach(proof: Proof, radius: float, draws: int, levels: Levels) -> boo
 
 def explain_abstention(proof: Proof, *, out_of_time: bool) -> Abstention:
     votes, classes, margin = proof.votes, proof.pipeline.classes, proof.margin(0.0)
-    needs_low, needs_high = proof.pipeline.decision.sides(proof.leader)
-    unanimous = np.where(needs_low != needs_high, needs_low, votes.frequencies.round())
-    ceiling = _suppose(proof, unanimous, votes.draws, proof.levels).radius()
+    unanimous = _unanimous(proof.pipeline, proof.leader, votes.frequencies.round())
+    best = _suppose(proof, unanimous, votes.draws, proof.levels).radius()
 
     needed = None
     draws = max(votes.draws, 4)
@@ -35,7 +37,7 @@ def explain_abstention(proof: Proof, *, out_of_time: bool) -> Abstention:
 
     if out_of_time:
         reason, message = Reason.DEADLINE, f"the deadline allowed only {votes.draws:,} draws"
-    elif ceiling is None and not proof.threat.shift:
+    elif best is None and not proof.threat.shift:
         reason = Reason.TOO_FEW_SAMPLES
         message = f"even unanimous votes would prove nothing with {votes.draws:,} draws at this alpha"
     else:
@@ -43,7 +45,21 @@ def explain_abstention(proof: Proof, *, out_of_time: bool) -> Abstention:
         message = f"{classes[proof.leader]} is not provably ahead of {classes[int(margin.rival)]}"
     if needed:
         message += f"; about {needed:,} samples may be enough"
-    return Abstention(reason, message, ceiling or 0.0, needed)
+    return Abstention(reason, message, best or 0.0, needed)
+
+
+def ceiling(pipeline: Pipeline, label: int, request: Request) -> float:
+    """The radius that unanimous votes for a class would prove."""
+    plan = plan_looks(request, pipeline.sigma, has_deadline=False)
+    unanimous = _unanimous(pipeline, label, np.array(pipeline.atoms) == pipeline.classes[label])
+    pilot, votes = (Votes(unanimous * draws, draws) for draws in (plan.pilot, plan.looks[-1].draws))
+    return Proof(pipeline, votes, levels_for(pipeline, pilot, request.alpha)).radius() or 0.0
+
+
+def _unanimous(pipeline: Pipeline, label: int, otherwise: ArrayLike) -> Floats:
+    """Each atom at the end that favours the label, or at `otherwise` where neither end provably does."""
+    needs_low, needs_high = pipeline.decision.sides(label)
+    return np.where(needs_low != needs_high, needs_low, otherwise).astype(np.float64)
 
 
 def _suppose(proof: Proof, frequencies: Floats, draws: int, levels: Levels) -> Proof:

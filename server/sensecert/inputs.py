@@ -1,5 +1,6 @@
 """From what a caller sends to the tensor that is certified. Every interface decodes through here."""
 
+import hashlib
 import io
 import os
 from dataclasses import dataclass
@@ -43,15 +44,11 @@ class InputSpec:
         return x
 
     def _decode_image(self, content: bytes) -> Tensor:
-        match self.shape:
-            case (1 | 3 as channels, height, width):
-                axes = (2, 0, 1)
-            case (height, width, 1 | 3 as channels):
-                axes = (0, 1, 2)
-            case (height, width):
-                axes, channels = (0, 1, 2), 1
-            case _:
-                raise InvalidRequestError(f"the input shape {list(self.shape)} is no image's; send a tensor")
+        axis = channel_axis(self.shape)
+        if axis is None and len(self.shape) != 2:
+            raise InvalidRequestError(f"the input shape {list(self.shape)} is no image's; send a tensor")
+        height, width = (size for each, size in enumerate(self.shape) if each != axis)
+        channels = 1 if axis is None else self.shape[axis]
         if self.range is None:
             raise InvalidRequestError(
                 "the pipeline declares no input range to scale an image to; send a tensor"
@@ -60,7 +57,16 @@ class InputSpec:
         pixels = np.atleast_3d(np.asarray(image.resize((width, height), Image.Resampling.BILINEAR)))
         low, high = self.range
         scaled = low + (high - low) * (pixels / 255)
-        return np.ascontiguousarray(scaled.transpose(axes).reshape(self.shape), np.float32)
+        return np.ascontiguousarray(np.moveaxis(scaled, 2, axis or 0).reshape(self.shape), np.float32)
+
+
+def channel_axis(shape: tuple[int, ...]) -> int | None:
+    """0 or 2 for a grey or colour image with a channel axis; otherwise None."""
+    return next((axis for axis in (0, 2) if len(shape) == 3 and shape[axis] in (1, 3)), None)
+
+
+def digest_of(x: Tensor) -> str:
+    return "sha256:" + hashlib.sha256(x.astype("<f4", copy=False).tobytes()).hexdigest()
 
 
 def read_input(x: Input) -> Tensor | bytes:

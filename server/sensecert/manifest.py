@@ -3,7 +3,7 @@
 import math
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
 from sensecert.errors import PipelineError, suggest
 
@@ -25,7 +25,17 @@ class Table(BaseModel):
         return table
 
 
-class InputTable(Table):
+class Normalising(Table):
+    mean: list[float] = []
+    std: list[Annotated[float, Field(gt=0)]] = []
+
+    @field_validator("mean", "std", mode="before")
+    @classmethod
+    def _one_or_many(cls, value: Any) -> Any:
+        return value if isinstance(value, list) else [value]
+
+
+class InputTable(Normalising):
     shape: Annotated[list[Annotated[int, Field(gt=0)]], Field(min_length=1)]
     range: Annotated[list[float], Field(min_length=2, max_length=2)] | None = None
 
@@ -38,12 +48,12 @@ class InputTable(Table):
         return self
 
 
-class SensorTable(Table):
+class SensorTable(Normalising):
     model: Name
     output: Name | None = None
     kind: Literal["categorical", "binary"]
     atoms: Annotated[list[Name], Field(min_length=1)]
-    scores: Literal["logits", "probabilities"] = "logits"
+    scores: Literal["logits", "probabilities"] | None = None
     smoothing: Literal["votes", "soft"] = "votes"
     scale: PerAtom = 1.0
     floor: PerAtom = 0.0

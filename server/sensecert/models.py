@@ -11,8 +11,23 @@ from google.protobuf.message import DecodeError
 
 from sensecert.errors import PipelineError, suggest
 
+DEFAULT_OPSET = 13  # for standard operators added to a model that uses none
+
 _RANDOM = "draws random numbers of its own; export the model in evaluation mode, without random layers"
 _BATCH = "takes its scale from the whole batch, so draws affect each other; quantise statically instead"
+_TRAINING = "is in training mode, so draws affect each other; export the model in evaluation mode"
+_MOVING = (
+    "Cast",
+    "Flatten",
+    "Gather",
+    "Identity",
+    "Reshape",
+    "Slice",
+    "Split",
+    "Squeeze",
+    "Transpose",
+    "Unsqueeze",
+)
 _COARSE = (onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16, onnx.TensorProto.INT8, onnx.TensorProto.UINT8)
 _VOIDING_OPERATORS = {
     **dict.fromkeys(("Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike"), _RANDOM),
@@ -29,6 +44,8 @@ class Model:
     digest: str
     input: onnx.ValueInfoProto
     outputs: tuple[str, ...]
+    last_operators: dict[str, str]  # what computes each output, past those that only move values about
+    labels: tuple[str, ...]  # the class names that a scikit-learn export carries
     low_precision: bool  # whether it computes in 16 bits or fewer, where rounding is coarse
 
     def load(self) -> onnx.ModelProto:
@@ -54,13 +71,16 @@ def read_model(path: Path) -> Model:
     if len(inputs := _free_inputs(graph)) != 1 or not graph.output:
         raise PipelineError(f"{path.name} has {len(inputs)} inputs; a sensor has one input and an output")
     for node in all_nodes(graph, *proto.functions):
-        if reason := _VOIDING_OPERATORS.get(node.op_type):
+        training = any(attribute.name == "training_mode" and attribute.i for attribute in node.attribute)
+        if reason := _TRAINING if training else _VOIDING_OPERATORS.get(node.op_type):
             raise PipelineError(f"{path.name} would void the certificate: {node.op_type} {reason}")
     return Model(
         path,
         digest,
         input=copy.deepcopy(inputs[0]),  # a part of a message keeps the whole alive
         outputs=tuple(output.name for output in graph.output),
+        last_operators={output.name: _last_operator(graph, output.name) for output in graph.output},
+        labels=_labels(graph),
         low_precision=any(tensor.data_type in _COARSE for tensor in graph.initializer),
     )
 
@@ -76,6 +96,7 @@ def _read(path: Path) -> tuple[onnx.ModelProto, str]:
         raise PipelineError(f"cannot read {error.filename}: {error.strerror}") from None
     except (DecodeError, ValueError, onnx.checker.ValidationError) as error:
         raise PipelineError(f"{path.name} is not a whole ONNX model: {error}") from None
+    _unzip_maps(proto)
     digest = hashlib.sha256(content)
     for tensor in external:
         digest.update(tensor.raw_data)
@@ -97,6 +118,43 @@ def all_nodes(*bodies: onnx.GraphProto | onnx.FunctionProto) -> Iterator[onnx.No
         yield node
         for attribute in node.attribute:
             yield from all_nodes(attribute.g, *attribute.graphs)
+
+
+def declared_sizes(value: onnx.ValueInfoProto) -> list[int | None]:
+    """None where a size is open. Empty if not even the number of axes is declared."""
+    return [max(dim.dim_value, 0) or None for dim in value.type.tensor_type.shape.dim]
+
+
+def _unzip_maps(proto: onnx.ModelProto) -> None:
+    """scikit-learn's exporter wraps its scores in a dictionary a row. Give the scores themselves."""
+    outputs = {output.name: output for output in proto.graph.output}
+    for node in proto.graph.node:
+        if node.op_type == "ZipMap" and (name := node.output[0]) in outputs:
+            node.CopyFrom(onnx.helper.make_node("Identity", node.input, node.output))
+            outputs[name].CopyFrom(onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None))
+            if all(opset.domain for opset in proto.opset_import):
+                proto.opset_import.add(domain="", version=DEFAULT_OPSET)
+
+
+def _last_operator(graph: onnx.GraphProto, name: str) -> str:
+    for node in reversed(graph.node):
+        if name in node.output:
+            if node.op_type not in _MOVING:
+                return node.op_type
+            name = node.input[0]
+    return ""
+
+
+def _labels(graph: onnx.GraphProto) -> tuple[str, ...]:
+    for attribute in (attribute for node in graph.node for attribute in node.attribute):
+        if attribute.name in ("classlabels_strings", "classlabels_ints", "classlabels_int64s"):
+            return tuple(name.decode(errors="replace") for name in attribute.strings) or tuple(
+                map(str, attribute.ints)
+            )
+    for tensor in graph.initializer:
+        if tensor.name == "classes" and len(tensor.dims) == 1:
+            return tuple(map(str, onnx.numpy_helper.to_array(tensor)))
+    return ()
 
 
 def _free_inputs(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:

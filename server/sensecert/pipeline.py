@@ -43,6 +43,8 @@ class Sensor:
     categorical: bool
     probabilities: bool  # whether its scores are probabilities rather than logits
     soft: bool  # whether a draw adds its probabilities rather than a vote
+    mean: tuple[float, ...]  # with `std`, applied after the noise; empty for none
+    std: tuple[float, ...]
     atoms: slice
     place: str  # where pipeline.toml declares it, for messages
 
@@ -164,8 +166,19 @@ def _read_sensors(manifest: Manifest, path: Path) -> tuple[Sensor, ...]:
             output = model.output_named(table.output)
         start = sensors[-1].atoms.stop if sensors else 0
         atoms = slice(start, start + len(table.atoms))
-        kinds = (table.kind == "categorical", table.scores == "probabilities", table.smoothing == "soft")
-        sensors.append(Sensor(model, output, *kinds, atoms, place))
+        likely = "probabilities" if model.last_operators[output] in ("Sigmoid", "Softmax") else "logits"
+        sensor = Sensor(
+            model,
+            output,
+            categorical=table.kind == "categorical",
+            probabilities=(table.scores or likely) == "probabilities",
+            soft=table.smoothing == "soft",
+            mean=tuple(table.mean or manifest.input.mean),
+            std=tuple(table.std or manifest.input.std),
+            atoms=atoms,
+            place=place,
+        )
+        sensors.append(sensor)
     return tuple(sensors)
 
 

@@ -1,5 +1,7 @@
 """What a set of votes proves about a pipeline's label."""
 
+from textwrap import shorten
+
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import ndtri
@@ -90,5 +92,7 @@ class Proof:
         return Explanation(
             rival=pipeline.classes[found.rival],
             corner=tuple(sorted(corner, key=lambda witness: -witness.cost)),
-            tensions=tuple(Tension(each.place, each.text, float(each.strength)) for each in found.tensions),
+            tensions=tuple(
+                Tension(each.place, shorten(each.text, 160), float(each.strength)) for each in found.tensions
+            ),
         )

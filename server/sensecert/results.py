@@ -82,6 +82,7 @@ class Certificate:
     label: str | None  # None when it abstains
     radius: float  # L2, in the units of the decoded input, rounded down
     certified: bool | None  # whether the requested radius was proved; None if none was requested
+    requested_radius: float | None
     abstention: Abstention | None
     leader: str  # the most likely class, proved or not
     marginal: Marginal  # the leader's, at the input itself
@@ -94,6 +95,7 @@ class Certificate:
     method: str
     pipeline: str
     digest: str
+    input_digest: str  # of the decoded tensor, as little-endian float32
     seconds: float
     timings: Timings
     threat: Threat

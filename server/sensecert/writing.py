@@ -3,7 +3,8 @@
 import re
 import shutil
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -36,13 +37,20 @@ def write_pipeline(
     rule_weights: Mapping[Place, float] | None = None,
     models: Mapping[Path, onnx.ModelProto] | None = None,
 ) -> None:
-    """`out` appears whole, once it is known to load, or not at all. `models` replace the files named."""
+    """`models` replace the files named."""
+    with staged_folder(out) as staged:
+        _fill(staged, find_manifest(location), trust, rule_weights or {}, models or {})
+        load_pipeline(staged)
+
+
+@contextmanager
+def staged_folder(out: Path) -> Iterator[Path]:
+    """An empty folder that becomes `out` if the block succeeds, and otherwise leaves no trace."""
     require_free(out)
     try:
         with tempfile.TemporaryDirectory(prefix=f".{out.name}-", dir=out.parent) as scratch:
             (staged := Path(scratch) / out.name).mkdir()
-            _fill(staged, find_manifest(location), trust, rule_weights or {}, models or {})
-            load_pipeline(staged)
+            yield staged
             require_free(out)
             staged.rename(out)
     except OSError as error:
@@ -75,7 +83,7 @@ def _fill(
         if source in models:
             onnx.save(models[source], target)
         else:
-            _copy_model(source, target)
+            copy_model(source, target)
         _set_trust(sensor, trust, slice(start, start := start + len(sensor["atoms"])))
     if "rules" in document:
         source, target = place(document, "rules")
@@ -83,9 +91,10 @@ def _fill(
     (folder / MANIFEST).write_text(tomlkit.dumps(document), "utf-8")
 
 
-def _copy_model(source: Path, target: Path) -> None:
+def copy_model(source: Path, target: Path) -> None:
     if target.exists():
         return
+    target.parent.mkdir(parents=True, exist_ok=True)
     shutil.copyfile(source, target)
     tensors = external_tensors(onnx.load_model_from_string(source.read_bytes()))
     for name in {entry.value for x in tensors for entry in x.external_data if entry.key == "location"}:

@@ -5,11 +5,15 @@ import os
 import click
 
 from sensecert.cli.certify import certify
+from sensecert.cli.check import check
 from sensecert.cli.convert import convert
 from sensecert.cli.demo import demo
+from sensecert.cli.evaluate import evaluate, plot
 from sensecert.cli.fit import fit
+from sensecert.cli.init import init
 from sensecert.cli.reason import reason
 from sensecert.cli.serve import serve
+from sensecert.cli.verify import verify
 from sensecert.errors import SensecertError
 
 
@@ -28,5 +32,5 @@ def main() -> None:
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # its failures arrive as exceptions too
 
 
-for command in (demo, certify, fit, reason, serve, convert):
+for command in (demo, init, check, verify, certify, evaluate, plot, fit, reason, serve, convert):
     main.add_command(command)

@@ -25,7 +25,7 @@ class Device:
     max_batch_values = 1 << 20
     # A step, one batch through one network, should be long enough to hide the interpreter's share of it,
     # and short enough to let another request in promptly.
-    step_seconds = (0.001, 0.015)
+    step_seconds = (0.001, 0.04)
     one_shape = False  # whether a new batch size costs more than running a full batch
 
     def __init__(self, workers: int | None = None) -> None:

@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections import defaultdict
 from collections.abc import Generator, Iterator
 from concurrent.futures import FIRST_EXCEPTION, wait
 from typing import Any
@@ -24,11 +25,10 @@ class LocalSampler:
         self._spare: list[Any] = []
         low, high = pipeline.input.range or (-1.0, 1.0)
         probe = np.random.default_rng(0).uniform(low, high, (3, *pipeline.input.shape)).astype(np.float32)
-        models = dict.fromkeys(sensor.model for sensor in pipeline.sensors)
-        self.networks = [
-            Network([sensor for sensor in pipeline.sensors if sensor.model is model], probe, device)
-            for model in models
-        ]
+        sharing = defaultdict(list)
+        for sensor in pipeline.sensors:
+            sharing[sensor.model, sensor.mean, sensor.std].append(sensor)
+        self.networks = [Network(sensors, probe, device) for sensors in sharing.values()]
         self._width = max(math.prod(network.shape) for network in self.networks)
         self.batch = device.workers.start(self._measure_batch(probe[0])).result()
 
@@ -53,6 +53,13 @@ class LocalSampler:
         finally:
             for lane in lanes:
                 lane.cancel()
+
+    def clean_votes(self, x: Tensor) -> Votes:
+        """The sensors' answers with no noise. They certify nothing."""
+        counts = self.device.xp.zeros(len(self._pipeline.atoms))
+        for network, centre in zip(self.networks, self._centres(x), strict=True):
+            network.add_votes(centre[None], 1, counts)
+        return Votes(self.device.to_host(counts), 1)
 
     def _centres(self, x: Tensor) -> list[Tensor]:
         return [self.device.xp.asarray(network.project(x)) for network in self.networks]

@@ -46,6 +46,7 @@ def narrow(proto: onnx.ModelProto, input_name: str, shape: tuple[int, ...]) -> N
     constants |= {n.output[0]: n.attribute[0].t for n in proto.graph.node if _is_tensor_constant(n)}
     # The current value is gain * x + offset, element by element.
     gain, offset = np.ones((1, *shape)), np.zeros((1, *shape))
+    flattenings = ([-1, gain.size], [0, gain.size], [0, -1])
     taken = []
     for node in _chain(proto.graph, input_name):
         if node.domain not in ("", "ai.onnx") or not set(filter(None, node.input[1:])) <= constants.keys():
@@ -64,7 +65,7 @@ def narrow(proto: onnx.ModelProto, input_name: str, shape: tuple[int, ...]) -> N
                 offset = apply(offset, operands[0])
             case "Flatten" if settings.get("axis", 1) == 1:
                 gain, offset = gain.reshape(1, -1), offset.reshape(1, -1)
-            case "Reshape" if operands[0].tolist() in ([-1, gain.size], [0, gain.size], [0, -1]):
+            case "Reshape" if operands[0].tolist() in flattenings:
                 gain, offset = gain.reshape(1, -1), offset.reshape(1, -1)
             case "Gemm" | "MatMul" if gain.ndim == operands[0].ndim == 2 and not settings.get("transA"):
                 weight = settings.get("alpha", 1) * (operands[0] if settings.get("transB") else operands[0].T)

@@ -1,5 +1,6 @@
 """One ONNX file, running: a batch of noisy inputs in, its sensors' votes out."""
 
+import copy
 import math
 from collections.abc import Sequence
 
@@ -8,7 +9,9 @@ import onnx
 
 from sensecert.errors import PipelineError
 from sensecert.inputs import Tensor
+from sensecert.models import declared_sizes
 from sensecert.pipeline import Sensor
+from sensecert.sampling.adapting import adapt, unfrozen
 from sensecert.sampling.device import Device
 from sensecert.sampling.narrowing import Narrowed, narrow
 from sensecert.sampling.tally import Scores, tally
@@ -24,23 +27,25 @@ class Network:
     def __init__(self, sensors: Sequence[Sensor], probe: Tensor, device: Device) -> None:
         self.sensors, self._device = sensors, device
         model = sensors[0].model
-        self._blame = f"{sensors[0].place}.model: {model.path.name}"
-        self._input = model.input.name
+        self.name, self._blame = model.path.name, f"{sensors[0].place}.model: {model.path.name}"
         self._outputs = list(dict.fromkeys(sensor.output for sensor in sensors))
         self.shape: tuple[int, ...] = probe.shape[1:]  # of what it is fed, which `project` gives
         self.narrowed: Narrowed | None = None
-        self._dtype, self.fixed_batch = self._read_input(model.input.type.tensor_type)
+        self.fixed_batch = next(iter(declared_sizes(model.input)), None)
 
         proto = model.load()
+        try:
+            self._input = adapt(proto, sensors[0], self.shape)
+        except PipelineError as error:
+            raise PipelineError(f"{self._blame} {error}") from None
         self._open(proto)
         expected = self._check(probe)
-        if self._dtype == np.float32 and (narrowed := narrow(proto, self._input, self.shape)):
-            self.narrowed, self.shape = narrowed, narrowed.shape
-            self._open(narrowed.proto)
-            found = self._host_scores(np.stack([self.project(x) for x in probe]))
-            if not all(map(self._agree, expected, found)):
-                self.narrowed, self.shape = None, probe.shape[1:]
-                self._open(proto)
+        if self.fixed_batch and self._switch(
+            free := unfrozen(proto, self._input), probe, expected, fixed_batch=None
+        ):
+            proto = free
+        if narrowed := narrow(proto, self._input, self.shape):
+            self._switch(narrowed.proto, probe, expected, narrowed=narrowed, shape=narrowed.shape)
 
     def project(self, x: Tensor) -> Tensor:
         """The point that noise is added to."""
@@ -60,28 +65,29 @@ class Network:
         return [np.concatenate(parts)[: len(batch)] for parts in zip(*map(self._run, padded), strict=True)]
 
     def _run(self, batch: Tensor) -> list[Scores]:
-        outputs = self._device.run(
-            self._session, self._input, batch.astype(self._dtype, copy=False), self._outputs
-        )
+        outputs = self._device.run(self._session, self._input, batch, self._outputs)
         return [
             outputs[self._outputs.index(sensor.output)].reshape(len(batch), -1) for sensor in self.sensors
         ]
 
-    def _host_scores(self, batch: Tensor) -> list[Scores]:
-        return [self._device.to_host(scores) for scores in self.scores(self._device.xp.asarray(batch))]
+    def _host_scores(self, inputs: Tensor) -> list[Scores]:
+        batch = self._device.xp.asarray(np.stack([self.project(x) for x in inputs]))
+        return [self._device.to_host(scores) for scores in self.scores(batch)]
 
-    def _read_input(self, declared: onnx.TypeProto.Tensor) -> tuple[np.dtype[np.floating], int | None]:
-        sizes = [max(dim.dim_value, 0) or None for dim in declared.shape.dim] or [None, *self.shape]
-        fits = (found in (None, size) for found, size in zip(sizes[1:], self.shape, strict=True))
-        if len(sizes) != 1 + len(self.shape) or not all(fits):
-            found = ", ".join(str(size or "N") for size in sizes)
-            raise PipelineError(
-                f"{self._blame} takes [{found}], which is no batch of input.shape {list(self.shape)}"
-            )
-        dtype = onnx.helper.tensor_dtype_to_np_dtype(declared.elem_type or onnx.TensorProto.STRING)
-        if dtype.kind != "f":
-            raise PipelineError(f"{self._blame} takes {dtype}; Gaussian noise needs a floating-point input")
-        return dtype, sizes[0]
+    def _switch(
+        self, faster: onnx.ModelProto, probe: Tensor, expected: list[Scores], **changes: object
+    ) -> bool:
+        """Run a faster form of the model from now on, if it passes the same checks with the same scores."""
+        trial = copy.copy(self)
+        vars(trial).update(changes)
+        try:
+            trial._open(faster)
+            same = all(map(self._agree, expected, trial._check(probe)))
+        except PipelineError:
+            return False
+        if same:
+            vars(self).update(vars(trial))
+        return same
 
     def _open(self, proto: onnx.ModelProto) -> None:
         try:

@@ -510,6 +510,8 @@ class Certificate(_message.Message):
     FORMAT_FIELD_NUMBER: _builtins.int
     THREAT_FIELD_NUMBER: _builtins.int
     EXPLANATION_FIELD_NUMBER: _builtins.int
+    REQUESTED_RADIUS_FIELD_NUMBER: _builtins.int
+    INPUT_DIGEST_FIELD_NUMBER: _builtins.int
     label: _builtins.str
     """Absent when the pipeline abstains."""
     radius: _builtins.float
@@ -535,6 +537,10 @@ class Certificate(_message.Message):
     """The server's time for this input."""
     format: _builtins.int
     """The version of this message's meaning, for certificates that are stored."""
+    requested_radius: _builtins.float
+    """The request's `radius`, if it had one."""
+    input_digest: _builtins.str
+    """A hash of the decoded input, as little-endian float32."""
     @_builtins.property
     def abstention(self) -> Global___Abstention:
         """Present just when `label` is absent."""
@@ -584,19 +590,25 @@ class Certificate(_message.Message):
         format: _builtins.int = ...,
         threat: Global___Threat | None = ...,
         explanation: Global___Explanation | None = ...,
+        requested_radius: _builtins.float | None = ...,
+        input_digest: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_certified", b"_certified", "_label", b"_label", "abstention", b"abstention", "certified", b"certified", "explanation", b"explanation", "label", b"label", "marginal", b"marginal", "marginal_at_radius", b"marginal_at_radius", "threat", b"threat", "timings", b"timings"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_certified", b"_certified", "_label", b"_label", "_requested_radius", b"_requested_radius", "abstention", b"abstention", "certified", b"certified", "explanation", b"explanation", "label", b"label", "marginal", b"marginal", "marginal_at_radius", b"marginal_at_radius", "requested_radius", b"requested_radius", "threat", b"threat", "timings", b"timings"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_certified", b"_certified", "_label", b"_label", "abstention", b"abstention", "alpha", b"alpha", "certified", b"certified", "digest", b"digest", "draws", b"draws", "explanation", b"explanation", "format", b"format", "label", b"label", "leader", b"leader", "marginal", b"marginal", "marginal_at_radius", b"marginal_at_radius", "method", b"method", "pipeline", b"pipeline", "radius", b"radius", "readings", b"readings", "samples", b"samples", "seconds", b"seconds", "sigma", b"sigma", "threat", b"threat", "timings", b"timings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_certified", b"_certified", "_label", b"_label", "_requested_radius", b"_requested_radius", "abstention", b"abstention", "alpha", b"alpha", "certified", b"certified", "digest", b"digest", "draws", b"draws", "explanation", b"explanation", "format", b"format", "input_digest", b"input_digest", "label", b"label", "leader", b"leader", "marginal", b"marginal", "marginal_at_radius", b"marginal_at_radius", "method", b"method", "pipeline", b"pipeline", "radius", b"radius", "readings", b"readings", "requested_radius", b"requested_radius", "samples", b"samples", "seconds", b"seconds", "sigma", b"sigma", "threat", b"threat", "timings", b"timings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__certified: _TypeAlias = _typing.Literal["certified"]  # noqa: Y015
     _WhichOneofArgType__certified: _TypeAlias = _typing.Literal["_certified", b"_certified"]  # noqa: Y015
     _WhichOneofReturnType__label: _TypeAlias = _typing.Literal["label"]  # noqa: Y015
     _WhichOneofArgType__label: _TypeAlias = _typing.Literal["_label", b"_label"]  # noqa: Y015
+    _WhichOneofReturnType__requested_radius: _TypeAlias = _typing.Literal["requested_radius"]  # noqa: Y015
+    _WhichOneofArgType__requested_radius: _TypeAlias = _typing.Literal["_requested_radius", b"_requested_radius"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__certified) -> _WhichOneofReturnType__certified | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__label) -> _WhichOneofReturnType__label | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__requested_radius) -> _WhichOneofReturnType__requested_radius | None: ...
 
 Global___Certificate: _TypeAlias = Certificate  # noqa: Y015
 

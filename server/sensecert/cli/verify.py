@@ -1,0 +1,51 @@
+"""`sensecert verify`."""
+
+import json
+from pathlib import Path
+from typing import TextIO
+
+import click
+
+from sensecert.cli import options, report
+from sensecert.errors import InvalidRequestError
+from sensecert.text import json_lines
+
+
+@click.command(short_help="Recompute stored certificates from their counts.")
+@click.argument("pipeline")
+@click.argument("certificates", type=options.TEXT_FILE)
+@click.option(
+    "--input", "given", type=click.Path(path_type=Path), help="Also check that they are about this file."
+)
+@options.as_json
+def verify(pipeline: str, certificates: TextIO, given: Path | None, as_json: bool) -> None:
+    """Check that each of CERTIFICATES, as `certify --json` prints them, follows from its counts and PIPELINE.
+
+    The sensors are not run. So this proves the arithmetic, and that the pipeline is the same; it does not
+    prove that the counts came from honest draws. The exit status is 1 if any is invalid.
+    """
+    from sensecert.inputs import digest_of, read_input
+    from sensecert.pipeline import load_pipeline
+    from sensecert.storage import read_certificate
+    from sensecert.verify import faults_in
+
+    loaded, all_valid = load_pipeline(pipeline), True
+    expected = digest_of(loaded.input.decode(read_input(given))) if given else None
+    for number, parse in json_lines(certificates):
+        try:
+            certificate = read_certificate(parse())
+            faults = faults_in(certificate, loaded)
+            if expected not in (None, certificate.input_digest):
+                faults.append("it is about another input")
+        except InvalidRequestError as error:
+            faults = [str(error)]
+        all_valid &= not faults
+        if as_json:
+            click.echo(json.dumps({"line": number, "valid": not faults, "faults": faults}))
+        elif faults:
+            click.echo(f"line {number}: INVALID: {'; '.join(faults)}")
+        else:
+            claim = f"{certificate.label} within {report.round_down(certificate.radius)}"
+            click.echo(f"line {number}: valid: {'it abstains' if certificate.label is None else claim}")
+    if not all_valid:
+        raise click.ClickException("not every certificate is valid")

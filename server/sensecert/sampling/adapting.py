@@ -1,0 +1,85 @@
+"""Layers put before a model, so that it takes the pipeline's own input: float32, noisy, not normalised."""
+
+import math
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from sensecert.errors import PipelineError
+from sensecert.inputs import channel_axis
+from sensecert.models import DEFAULT_OPSET, declared_sizes
+from sensecert.pipeline import Sensor
+
+
+def adapt(proto: onnx.ModelProto, sensor: Sensor, shape: tuple[int, ...]) -> str:
+    """Change `proto` in place to take batches of `shape`. Returns the name of its input."""
+    original = sensor.model.input
+    element = original.type.tensor_type.elem_type
+    if not element or helper.tensor_dtype_to_np_dtype(element).kind != "f":
+        found = onnx.TensorProto.DataType.Name(element).lower()
+        raise PipelineError(f"takes {found}; Gaussian noise needs a floating-point input")
+    batch, *sizes = declared_sizes(original) or (None, *shape)
+
+    # (operator, constant operand, attributes)
+    steps: list[tuple[str, np.ndarray | None, dict[str, object]]] = [
+        (operator, _per_channel(values, shape), {})
+        for operator, values in (("Sub", sensor.mean), ("Div", sensor.std))
+        if values
+    ]
+    axis = channel_axis(shape)
+    order = {0: [1, 2, 0], 2: [2, 0, 1], None: None}[axis]
+    if _fits(sizes, shape):
+        pass
+    elif order and _fits(sizes, [shape[each] for each in order]):
+        steps.append(("Transpose", None, {"perm": [0, *(each + 1 for each in order)]}))
+    elif sizes == [math.prod(shape)] or [n for n in sizes if n != 1] == [n for n in shape if n != 1]:
+        steps.append(("Reshape", np.array([-1, *sizes], np.int64), {}))
+    else:
+        found = ", ".join(str(size or "N") for size in (batch, *sizes))
+        raise PipelineError(f"takes [{found}], which is no batch of input.shape {list(shape)}")
+    if element != onnx.TensorProto.FLOAT:
+        steps.append(("Cast", None, {"to": element}))
+    if not steps:
+        return original.name
+
+    graph = proto.graph
+    values = [*(f"sensecert/adapted_{i}" for i in range(len(steps))), original.name]
+    for i, (operator, operand, attributes) in enumerate(steps):
+        operands = [] if operand is None else [numpy_helper.from_array(operand, f"{values[i]}_operand")]
+        graph.initializer.extend(operands)
+        node = helper.make_node(operator, [values[i], *(each.name for each in operands)], [values[i + 1]])
+        node.attribute.extend(helper.make_attribute(*item) for item in attributes.items())
+        graph.node.insert(i, node)
+    declared = next(value for value in graph.input if value.name == original.name)
+    declared.CopyFrom(helper.make_tensor_value_info(values[0], onnx.TensorProto.FLOAT, [batch, *shape]))
+    if all(opset.domain not in ("", "ai.onnx") for opset in proto.opset_import):
+        proto.opset_import.add(domain="", version=DEFAULT_OPSET)
+    proto.ir_version = max(proto.ir_version, 4)  # before that, every constant had to be an input too
+    return values[0]
+
+
+def unfrozen(proto: onnx.ModelProto, name: str) -> onnx.ModelProto:
+    """A copy that declares any batch size. Many exports at a fixed size work at others; the caller tries."""
+    copy = onnx.ModelProto()
+    copy.CopyFrom(proto)
+    next(value for value in copy.graph.input if value.name == name).type.tensor_type.shape.dim[
+        0
+    ].dim_param = "N"
+    for output in copy.graph.output:
+        output.type.tensor_type.ClearField("shape")
+    del copy.graph.value_info[:]
+    return copy
+
+
+def _fits(sizes: list[int | None], shape: tuple[int, ...] | list[int]) -> bool:
+    return len(sizes) == len(shape) and all(a in (None, b) for a, b in zip(sizes, shape, strict=True))
+
+
+def _per_channel(values: tuple[float, ...], shape: tuple[int, ...]) -> np.ndarray:
+    """One number, or one for each channel of an image, or one for each place on another input's last axis."""
+    axis = channel_axis(shape)
+    axis = len(shape) - 1 if axis is None else axis
+    if len(values) not in (1, shape[axis]):
+        raise PipelineError(f"has {len(values)} numbers for its mean or std; expected 1 or {shape[axis]}")
+    return np.array(values, np.float32).reshape(-1, *[1] * (len(shape) - 1 - axis))

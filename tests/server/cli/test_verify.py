@@ -1,0 +1,75 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from sensecert import Certifier
+from sensecert.storage import read_certificate
+from tests.pipelines import at
+
+# Saved by the release that introduced format 1. Never regenerate or edit these: they are what users hold.
+STORED = Path(__file__).parents[2] / "fixtures" / "format1"
+PIPELINE, CERTIFICATES = STORED / "signs", STORED / "certificates.jsonl"
+
+
+def stored():
+    return [json.loads(line) for line in CERTIFICATES.read_text().splitlines()]
+
+
+def test_a_stored_pipeline_and_its_certificates_open_whole_and_verify(run):
+    result = run("verify", PIPELINE, CERTIFICATES)
+    assert (result.exit_code, result.stdout.count(": valid: ")) == (0, 4)
+    first, abstention, threatened, _ = map(read_certificate, stored())
+    assert (first.label, abstention.abstention.reason, threatened.threat.worst) == ("stop", "too_close", 2)
+    assert first.explanation.rival == "yield"
+    with Certifier(PIPELINE) as certifier:
+        again = certifier.certify(np.load(STORED / "stop.npy"))
+    assert (again.digest, again.input_digest, again.label) == (first.digest, first.input_digest, "stop")
+    assert again.radius == pytest.approx(first.radius, rel=0.05)
+
+
+def change(record, path, how):
+    *steps, last = path
+    holder = record
+    for step in steps:
+        holder = holder[step]
+    holder[last] = how(holder[last]) if callable(how) else how
+    return record
+
+
+@pytest.mark.parametrize(
+    ("path", "how", "fault"),
+    [
+        (["radius"], lambda radius: radius + 1e-4, "its counts prove"),
+        (["label"], "yield", "favour stop"),
+        (["alpha"], lambda alpha: alpha / 2, "within its alpha"),
+        (["sigma"], 5.0, "for the pipeline"),
+        (["digest"], "sha256:0", "for the pipeline"),
+        (["certified"], True, "requested radius"),
+        (["threat", "shift"], 0.1, "its counts prove"),
+        (["marginal", "lower"], 1.0, "tighter"),
+        (["readings", 0, "votes"], lambda votes: votes + 1, "do not add up"),
+        (["readings", 2, "votes"], 1e9, "not counts"),
+        (["readings", 2, "alpha_low"], -1.0, "within its alpha"),
+        (["readings", 2, "low"], 0.9999999, "tighter"),
+        (["readings"], lambda readings: readings[::-1], "in order"),
+        (["format"], 99, "format"),
+        (["radius"], "large", "radius"),
+    ],
+)
+def test_an_altered_certificate_is_invalid_and_its_neighbour_is_not(run, path, how, fault):
+    lines = "\n".join(map(json.dumps, [change(stored()[0], path, how), stored()[0]]))
+    result = run("verify", PIPELINE, "-", "--json", input=lines)
+    altered, untouched = map(json.loads, result.stdout.splitlines())
+    assert (result.exit_code, altered["valid"], untouched["valid"]) == (1, False, True)
+    assert fault in altered["faults"][0]
+
+
+def test_a_certificate_is_tied_to_its_input(run, tmp_path):
+    np.save(tmp_path / "other.npy", at(1))
+    line = json.dumps(stored()[0])
+    assert run("verify", PIPELINE, "-", "--input", STORED / "stop.npy", input=line).exit_code == 0
+    assert (
+        "another input" in run("verify", PIPELINE, "-", "--input", tmp_path / "other.npy", input=line).stdout
+    )
