@@ -1,15 +1,19 @@
 PYTHON ?= python3
 RUN := .venv
 DEV := .venv-dev
+TOOLS := .tools
 STUBS ?= server
 
-.PHONY: demo test lint stubs check-stubs
+.PHONY: demo test integration lint stubs check-stubs
 
 demo: $(RUN)/installed
 	@$(RUN)/bin/sensecert demo
 
 test: $(DEV)/installed
 	$(DEV)/bin/pytest -n 2
+
+integration: $(DEV)/installed $(TOOLS)/installed
+	PATH="$(abspath $(TOOLS))/bin:$(abspath $(TOOLS))/usr/bin:$$PATH" $(DEV)/bin/pytest tests/deploy
 
 lint: $(DEV)/installed
 	$(DEV)/bin/ruff check
@@ -24,6 +28,9 @@ check-stubs: $(DEV)/installed
 	fresh=$$(mktemp -d) && trap 'rm -r "$$fresh"' EXIT && $(MAKE) stubs STUBS="$$fresh" && \
 		diff -r -x __pycache__ -x __init__.py "$$fresh/sensecert/v1" server/sensecert/v1
 
+k8s/components/prometheus-operator/rules.yaml: deploy/prometheus/rules.yaml
+	{ sed '/^spec:/q' $@ && sed 's/^./  &/' $<; } > $@.new && mv $@.new $@
+
 $(RUN)/installed: pyproject.toml
 	$(PYTHON) -m venv $(RUN)
 	$(RUN)/bin/pip install --quiet --editable .
@@ -32,4 +39,13 @@ $(RUN)/installed: pyproject.toml
 $(DEV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(DEV)
 	$(DEV)/bin/pip install --quiet torch==2.13.0 --editable '.[train,dev]'
+	touch $@
+
+# Debian's Prometheus is unpacked, because installing it would start a system service.
+$(TOOLS)/installed:
+	rm -rf $(TOOLS)
+	micromamba create --quiet --yes --prefix $(abspath $(TOOLS)) --override-channels --channel conda-forge \
+		buf docker-compose etcd grpcurl kubernetes-client=1.34 kubernetes-server=1.34 kustomize
+	apt-get update -qq
+	cd $(TOOLS) && apt-get download -qq prometheus && dpkg-deb --extract prometheus_*.deb . && rm prometheus_*.deb
 	touch $@

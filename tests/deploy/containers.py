@@ -1,0 +1,82 @@
+"""The two services as Compose and Kubernetes describe them, started as processes on loopback."""
+
+import json
+import os
+import subprocess
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from tests.deploy.programs import ROOT, kustomize, of_kind, run, running
+from tests.processes import Service
+
+
+def replacements(sensors, mounts):
+    """All that differs here from what a manifest says. Keys are replaced within arguments and variables."""
+    return {
+        "dns:///sensecert-sensor:50051": f"dns:///{sensors}",  # the cluster's DNS name
+        "dns:///sensor:50051": f"dns:///{sensors}",  # Compose's
+        "0.0.0.0": "127.0.0.1",  # the listen address
+        "50051": "0",  # the gRPC, health and metrics ports: any free one
+        "50052": "0",
+        "9464": "0",
+        **mounts,  # where each Secret is mounted: a scratch folder
+    }
+
+
+@dataclass(frozen=True)
+class Container:
+    args: list
+    env: dict
+    secrets: dict = field(default_factory=dict)  # mount path -> the Secret's name
+
+
+def compose_config(scratch):
+    env = {"PATH": os.environ["PATH"], "DOCKER_CONFIG": str(scratch), "DOCKER_HOST": f"unix://{scratch}/none"}
+    return json.loads(
+        run("docker-compose", "-f", ROOT / "deploy/compose.yaml", "config", "--format=json", env=env)
+    )
+
+
+def from_compose(config):
+    services = {role: config["services"][role] for role in ("reasoning", "sensor")}
+    return {role: Container(each["command"], each["environment"]) for role, each in services.items()}
+
+
+def from_kustomize(folder):
+    manifests = kustomize(folder)
+    maps = {each["metadata"]["name"]: each["data"] for each in of_kind("ConfigMap", manifests)}
+    containers = {}
+    for deployment in of_kind("Deployment", manifests):
+        pod = deployment["spec"]["template"]["spec"]
+        (server,) = pod["containers"]
+        (source,) = server["envFrom"]
+        env = maps[source["configMapRef"]["name"]] | {e["name"]: e["value"] for e in server.get("env", [])}
+        paths = {mount["name"]: mount["mountPath"] for mount in server["volumeMounts"]}
+        secrets = {paths[v["name"]]: v["secret"]["secretName"] for v in pod["volumes"] if "secret" in v}
+        role = deployment["metadata"]["name"].removeprefix("sensecert-")
+        containers[role] = Container(server["args"], env, secrets)
+    return containers
+
+
+@contextmanager
+def started(image, container, sensors=None, secrets=None):
+    table = replacements(sensors, {path: str(secrets[name]) for path, name in container.secrets.items()})
+
+    def here(text):
+        return next((text.replace(old, new) for old, new in table.items() if old in text), text)
+
+    env = image.env | {name: here(value) for name, value in container.env.items()}
+    line = [*image.entrypoint, *map(here, container.args)]
+    with running(*line, env=env, cwd=image.opt, stderr=subprocess.PIPE) as process:
+        service = Service(process)
+        service.wait_until_serving()
+        yield service
+
+
+@contextmanager
+def fleet(image, containers, secrets=None):
+    with (
+        started(image, containers["sensor"], secrets=secrets) as sensor,
+        started(image, containers["reasoning"], sensor.address, secrets) as reasoning,
+    ):
+        yield reasoning, sensor
