@@ -25,10 +25,15 @@ HOW_TO_PLOT = "plots need matplotlib: pip install 'sensecert[plot]', then repeat
 
 @dataclass(frozen=True)
 class _Run:
-    title: str
+    pipeline: str
+    sigma: float
     right: dict[str, list[float]]  # by variant, the radii of the examples that got their true label
     wrong: dict[str, list[float]]
     examples: int
+
+    @property
+    def title(self) -> str:
+        return f"{self.pipeline}, sigma {self.sigma:g}"
 
     @property
     def main(self) -> list[str]:
@@ -43,7 +48,7 @@ def write_margins(
     folder: Path, info: PipelineInfo, records: Sequence[Record], verdicts: Mapping[str, Sequence[Verdict]]
 ) -> None:
     """All that the figures are drawn from."""
-    run = _Run(f"{info.name}, sigma {info.sigma:g}", {}, {}, len(records))
+    run = _Run(info.name, info.sigma, {}, {}, len(records))
     for name, found in verdicts.items():
         pairs = [(v.radius, v.label == r.truth) for v, r in zip(found, records, strict=True) if v.label]
         run.right[name] = [radius for radius, right in pairs if right]
@@ -54,6 +59,9 @@ def write_margins(
 def plot_accuracy(folders: Sequence[Path], out: Path) -> None:
     """Certified accuracy against radius: every variant of one run, or a colour for each of several runs."""
     runs = [_read(folder) for folder in folders]
+    titles = [f"sigma {run.sigma:g}" for run in runs]
+    if len(set(titles)) < len(runs):
+        titles = [f"{folder.resolve().name}, {title}" for folder, title in zip(folders, titles, strict=True)]
     with _figure(out, "L2 radius", "certified accuracy (%)") as axes:
         for place, run in enumerate(runs):
             names = list(run.right) if len(runs) == 1 else run.main
@@ -65,7 +73,7 @@ def plot_accuracy(folders: Sequence[Path], out: Path) -> None:
                     where="post",
                     color=f"C{colour if len(runs) == 1 else place}",
                     linestyle={KNOWLEDGE: "-", ALONE: "--"}.get(name, ":"),
-                    label=name if len(runs) == 1 else f"{run.title}: {name}",
+                    label=name if len(runs) == 1 else f"{titles[place]}: {name}",
                 )
         axes.set(xlim=(0, None), ylim=(0, 101), title=runs[0].title if len(runs) == 1 else "")
 
@@ -100,12 +108,12 @@ def _figure(out: Path, across: str, up: str) -> Iterator["Axes"]:
     from matplotlib.figure import Figure
 
     with rc_context({"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False}):
-        figure = Figure(figsize=(7.5, 4.5), dpi=130, layout="constrained")
+        figure = Figure(figsize=(8, 5), dpi=130, layout="constrained")
         axes = figure.subplots()
         axes.set(xlabel=across, ylabel=up, axisbelow=True)
         axes.grid(alpha=0.25)
         yield axes
-        axes.legend(fontsize="small")
+        figure.legend(loc="outside lower center", ncols=3, fontsize="small", frameon=False)
         try:
             figure.savefig(out)
         except (OSError, ValueError) as error:
