@@ -4,7 +4,7 @@ DEV := .venv-dev
 TOOLS := .tools
 STUBS ?= server
 
-.PHONY: demo test integration lint stubs check-stubs
+.PHONY: demo test integration bench lint stubs check-stubs check-wheel
 
 demo: $(RUN)/installed
 	@$(RUN)/bin/sensecert demo
@@ -14,6 +14,13 @@ test: $(DEV)/installed
 
 integration: $(DEV)/installed $(TOOLS)/installed
 	PATH="$(abspath $(TOOLS))/bin:$(abspath $(TOOLS))/usr/bin:$$PATH" $(DEV)/bin/pytest tests/deploy
+
+bench: $(DEV)/installed
+	$(DEV)/bin/pip install --quiet --editable '.[bench]'
+	$(DEV)/bin/python -m benchmarks $(ARGS)
+
+check-wheel: $(DEV)/installed
+	$(DEV)/bin/python -m tests.check_install
 
 lint: $(DEV)/installed
 	$(DEV)/bin/ruff check
