@@ -40,9 +40,12 @@ class Intervals:
     high: Floats
 
 
-def split_alpha(alpha: float, needed: NDArray[np.bool_], pilot: Votes, groups: Sequence[slice]) -> Levels:
+def split_alpha(
+    alpha: float, needed: NDArray[np.bool_], pilot: Votes, groups: Sequence[slice], chief: Sequence[int] = ()
+) -> Levels:
     """Split `alpha` among all ends, favouring the `needed` ones: [2, atoms], low ends first.
 
+    The `chief` atoms, which bear on every rival where the others bear on a few, get at least half.
     `needed` and `pilot` must not depend on the draws that these levels will bound.
     """
     shares = np.array(needed, dtype=np.float64)
@@ -50,9 +53,10 @@ def split_alpha(alpha: float, needed: NDArray[np.bool_], pilot: Votes, groups: S
     for group in groups:
         leader = group.start + int(pilot.counts[group].argmax())
         if low[leader] and pilot.draws:
-            own = high[leader]
-            high[group] *= RIVALS / (group.stop - group.start - 1)
-            high[leader] = own
+            rivals = np.arange(group.start, group.stop) != leader
+            high[group][rivals] *= RIVALS / rivals.sum()
+    if own := shares[:, list(chief)].sum():
+        shares[:, list(chief)] *= max(1, shares.sum() / own - 1)
     shares += SPARE * max(shares.sum(), 1) / shares.size
     shares *= alpha * (1 - SLACK) / shares.sum()
     return Levels(low, high)

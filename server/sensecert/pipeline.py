@@ -68,6 +68,11 @@ class Pipeline:
         return [sensor.atoms for sensor in self.sensors if sensor.categorical and not sensor.soft]
 
     @cached_property
+    def sensed_classes(self) -> list[int]:
+        classes = set(self.classes)
+        return [index for index, atom in enumerate(self.atoms) if atom in classes]
+
+    @cached_property
     def soft(self) -> Bools:
         """Which atoms' counts are sums of probabilities."""
         return np.repeat([s.soft for s in self.sensors], [s.atoms.stop - s.atoms.start for s in self.sensors])

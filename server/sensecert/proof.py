@@ -25,12 +25,12 @@ def most_likely(pipeline: Pipeline, votes: Votes) -> int:
     return int(pipeline.decision.marginals(estimated_weights(pipeline, votes)).argmax())
 
 
-def levels_for(pipeline: Pipeline, pilot: Votes, alpha: float) -> Levels:
-    """Split `alpha` in favour of the interval ends that will prove the label that `pilot` suggests."""
-    needed = np.ones((2, len(pipeline.atoms)), dtype=np.bool_)
+def levels_for(pipeline: Pipeline, pilot: Votes, alpha: float, label: int | None = None) -> Levels:
+    """Split `alpha` in favour of the interval ends that prove `label`, by default the pilot's."""
+    needed = np.tile(pipeline.trust.scale > 0, (2, 1))
     if pilot.draws:
-        needed &= pipeline.decision.sides(most_likely(pipeline, pilot))
-    return split_alpha(alpha, needed & (pipeline.trust.scale > 0), pilot, pipeline.groups)
+        needed &= pipeline.decision.sides(most_likely(pipeline, pilot) if label is None else label)
+    return split_alpha(alpha, needed, pilot, pipeline.groups, pipeline.sensed_classes)
 
 
 class Proof:

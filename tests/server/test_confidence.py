@@ -32,7 +32,9 @@ def test_alpha_is_never_overspent_and_every_end_gets_some():
     rng = np.random.default_rng(0)
     for _ in range(200):
         needed = rng.random((2, 12)) < rng.random()
-        levels = split_alpha(0.01, needed, Votes(rng.integers(0, 9, 12), 8), [slice(0, 5), slice(5, 7)])
+        levels = split_alpha(
+            0.01, needed, Votes(rng.integers(0, 9, 12), 8), [slice(0, 5), slice(5, 7)], range(5)
+        )
         assert 0.00999 < levels.low.sum() + levels.high.sum() <= 0.01
         assert min(levels.low.min(), levels.high.min()) > 0
 

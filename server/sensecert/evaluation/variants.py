@@ -24,7 +24,7 @@ from sensecert.confidence import (
 )
 from sensecert.evaluation.rule_groups import ablations
 from sensecert.pipeline import Pipeline
-from sensecert.proof import Proof
+from sensecert.proof import Proof, levels_for
 from sensecert.radius import largest_radius
 from sensecert.request import Threat
 from sensecert.results import Certificate, Reading
@@ -100,8 +100,7 @@ def _with_other_rules(pipeline: Pipeline, certificate: Certificate) -> Verdict:
     spent = dict(zip(pipeline.atoms, levels.low, strict=True))
     on_classes = np.array([spent.get(name, 0.0) for name in pipeline.classes])
     if (on_classes == on_classes.max()).sum() == 1:
-        needed = np.array(pipeline.decision.sides(int(on_classes.argmax()))) & (pipeline.trust.scale > 0)
-        levels = split_alpha(_alpha_of(certificate), needed, Votes(levels.low, 1), pipeline.groups)
+        levels = levels_for(pipeline, Votes(levels.low, 1), _alpha_of(certificate), int(on_classes.argmax()))
     return _verdict(Proof(pipeline, votes, levels))
 
 
