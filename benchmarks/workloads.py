@@ -9,9 +9,9 @@ import torch
 from torch import Tensor, nn
 
 from sensecert.pipeline import BUNDLED
-from sensecert_export import roadsign
-from sensecert_export.onnx_export import export
+from sensecert_export.onnx_export import Served, export
 from sensecert_export.precision import convert
+from sensecert_export.recipes import roadsign
 from sensecert_export.trunks import GtsrbCnn, ResNet18
 from tests.pipelines import save_manifest
 
@@ -81,6 +81,10 @@ def _mlp() -> list[nn.Module]:
     return [Heads(nn.Sequential(*layers), 128, 10)]
 
 
+def _roadsign() -> list[nn.Module]:
+    return [Served(roadsign.RECIPE.network(roadsign.KNOWLEDGE), len(roadsign.CLASSES))]
+
+
 def _small_cnn() -> list[nn.Module]:
     """Its first layer's windows overlap, so all 3,072 noise values must be drawn."""
     layers = [m for a, b in ((3, 32), (32, 48), (48, 64)) for m in (nn.Conv2d(a, b, 3, 2, 1), nn.ReLU())]
@@ -91,7 +95,7 @@ WORKLOADS = {
     workload.name: workload
     for workload in (
         Workload("mlp", (1, 28, 28), 100_000, _mlp),
-        Workload("roadsign", (3, 32, 32), 100_000, lambda: [roadsign.network().folded()]),
+        Workload("roadsign", (3, 32, 32), 100_000, _roadsign),
         Workload("small-cnn", (3, 32, 32), 100_000, _small_cnn),
         Workload("14-cnns", (3, 32, 32), 320, lambda: [Heads(GtsrbCnn(), 1024, n) for n in [12] + [1] * 13]),
         Workload("resnet18", (3, 224, 224), 192, lambda: [Heads(ResNet18(), 512, 1000)]),

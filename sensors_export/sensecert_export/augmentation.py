@@ -1,6 +1,7 @@
 """Random changes of pose, background and lighting, applied to a whole batch on its own device."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from typing import Self
 
 import torch
 from torch import Tensor
@@ -28,8 +29,12 @@ class Augmentation:
     tint: float = 0.08  # log of the factor on each colour channel
     gain: float = 0.7  # log of the factor on all pixels
 
+    @classmethod
+    def only(cls, **settings: float) -> Self:
+        return cls(**{field.name: 0.0 for field in fields(cls)} | settings)
+
     def __call__(self, images: Tensor, symmetric: Tensor) -> Tensor:
-        """Vary `images` [N, 3, H, H] within [0, 1]. Only those marked `symmetric` [N] may be mirrored."""
+        """Vary `images` [N, C, H, W] within [0, 1]. Only those marked `symmetric` [N] may be mirrored."""
         return self._relight(self._swap_background(self._move(images, symmetric))).clamp(0, 1)
 
     def _move(self, images: Tensor, symmetric: Tensor) -> Tensor:
@@ -46,8 +51,8 @@ class Augmentation:
 
     def _swap_background(self, images: Tensor) -> Tensor:
         """Under heavy noise the scenery can be clearer than the object, and be learnt in its place."""
-        axis = torch.linspace(-1, 1, images.shape[-1], device=images.device)
-        outside = ((axis[:, None].hypot(axis) - OBJECT_RADIUS) / OBJECT_EDGE).sigmoid()
+        down, across = (torch.linspace(-1, 1, side, device=images.device) for side in images.shape[2:])
+        outside = ((down[:, None].hypot(across) - OBJECT_RADIUS) / OBJECT_EDGE).sigmoid()
         swapped = images.new_empty(len(images), 1, 1, 1).uniform_() < self.background
         others = _as_bright_as(images.roll(1, 0), images) * _factor(images, self.background_gain)
         return images.lerp(others, outside * swapped)
@@ -59,7 +64,11 @@ class Augmentation:
         shade = functional.interpolate(
             _uniform(images, self.shade, 1, 4, 4), images.shape[2:], mode="bilinear", align_corners=True
         )
-        return images * (shade + _uniform(images, self.tint, 3, 1, 1)).exp() * _factor(images, self.gain)
+        return (
+            images
+            * (shade + _uniform(images, self.tint, images.shape[1], 1, 1)).exp()
+            * _factor(images, self.gain)
+        )
 
 
 def _uniform(images: Tensor, half_width: float, *shape: int) -> Tensor:

@@ -1,31 +1,64 @@
-"""What is known about each class before any image is seen."""
+"""What the rules say of each class before any input is seen. These are the attribute labels."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Self
 
-import torch
-from torch import Tensor
+import numpy as np
+
+from sensecert.errors import InvalidRequestError, as_invalid_request, suggest
+from sensecert_reasoning import Rules, canonical_atom, exactly_one, parse_program, quote_atom
+from sensecert_reasoning.arrays import Floats
+from sensecert_reasoning.model import Model
+from sensecert_reasoning.oracle import Event
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Knowledge:
-    """Each class fixes all the attributes, so each class is a single world."""
-
-    attributes: tuple[str, ...]
-    true_of: Mapping[str, tuple[str, ...]]  # class -> the attributes it has, in label order
-    rules: str  # in .mln syntax, allowing exactly these worlds
-    symmetric: frozenset[str] = frozenset()  # classes that look the same in a mirror
+    classes: tuple[str, ...]
+    attributes: tuple[str, ...]  # the other atoms that get a sensor
+    interior: tuple[str, ...]
+    truth: Floats  # [classes, atoms]: 1 or 0 where the class settles the atom, NaN where it leaves it open
+    rules: str | None
 
     @property
-    def classes(self) -> tuple[str, ...]:
-        return tuple(self.true_of)
+    def atoms(self) -> tuple[str, ...]:
+        """The sensed ones, in the order of a network's logits."""
+        return self.classes + self.attributes
 
-    def worlds(self) -> Tensor:
-        """[classes, atoms] of 0 and 1. The atoms are the classes followed by the attributes."""
-        atoms = self.classes + self.attributes
-        rows = [[atom == name or atom in true for atom in atoms] for name, true in self.true_of.items()]
-        return torch.tensor(rows, dtype=torch.float32)
+    @classmethod
+    def of(cls, classes: Sequence[str], rules: str | None = None, source: str = "rules.mln") -> Self:
+        """An atom gets a sensor if the hard rules make it true for some class and false for another."""
+        names = tuple(map(canonical_atom, classes))
+        if len(names) < 2:
+            raise InvalidRequestError(f"found the classes {list(names)}; training needs two or more")
+        if rules is None:
+            return cls(names, (), (), np.eye(len(names)), None)
+        with as_invalid_request():
+            ground = parse_program(rules, source).ground(sensed=names)
+            others = [atom for atom in ground.atoms if atom not in names]
+            if absent := [name for name in names if name not in ground.atoms]:
+                raise InvalidRequestError(
+                    f"{source}: no rule mentions the data's class {absent[0]!r}; {suggest(absent[0], others)}"
+                )
+            labelled = Rules((*ground, *exactly_one(names)), source)  # an example has just one label
+            oracle = Model(labelled, (*names, *others), len(names), {}).oracle
+        support = np.array([oracle.support(Event(label, True)) for label in range(len(names))])
+        can_be_false, can_be_true = support.transpose(2, 0, 1)
+        if not (possible := can_be_true.diagonal()).all():
+            raise InvalidRequestError(
+                f"{source}: the hard rules forbid the class {names[possible.argmin()]!r}"
+            )
+        truth = np.where(can_be_false & can_be_true, np.nan, can_be_true)
+        sensed = (truth == 0).any(axis=0) & (truth == 1).any(axis=0)
+        attributes = tuple(atom for atom, kept in zip(others, sensed[len(names) :], strict=True) if kept)
+        interior = tuple(atom for atom in others if atom not in attributes)
+        return cls(names, attributes, interior, truth[:, sensed], rules)
 
-    def symmetry(self) -> Tensor:
-        """[classes] of bool."""
-        return torch.tensor([name in self.symmetric for name in self.classes])
+    @classmethod
+    def from_table(cls, classes: Sequence[str], holders: Mapping[str, Collection[str]]) -> Self:
+        """With rules by which each attribute is true of just the classes that `holders` lists for it."""
+        lines = [f"exactly_one({', '.join(map(quote_atom, classes))}).", ""]
+        for attribute, names in holders.items():
+            lines.append(f"{quote_atom(attribute)} <=> {' v '.join(map(quote_atom, names))}.")
+        return cls.of(classes, "\n".join(lines) + "\n")

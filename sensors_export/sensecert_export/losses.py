@@ -1,13 +1,13 @@
-"""Training objectives. Logits are [images, draws, ...]: several noisy copies of each image."""
+"""The terms of a training loss. Each sees one batch, with several noisy copies of every input."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor
 from torch.nn import functional
-
-from sensecert_export.networks import Logits
 
 # One attribute against the class sensor: in the cross-entropy, and in the estimate of the radius.
 ATTRIBUTE_LOSS = 0.25
@@ -18,60 +18,80 @@ SMALLEST_RATE = 0.002
 SLOPE = 3.0
 
 
+@dataclass(frozen=True, eq=False)
+class Batch:
+    """The atoms are the classes followed by the attributes. NaN marks a truth that is not known."""
+
+    noisy: Tensor  # [inputs, draws, *shape]
+    logits: Tensor  # [inputs, draws, atoms]
+    truth: Tensor  # [inputs, atoms]
+    worlds: Tensor  # [classes, atoms], the truth for each class
+
+    @cached_property
+    def rates(self) -> Tensor:
+        """[inputs, atoms]: each atom's probability, averaged over the draws."""
+        classes, attributes = self.split(self.logits)
+        return torch.cat([classes.softmax(-1), attributes.sigmoid()], dim=-1).mean(1)
+
+    def split(self, by_atom: Tensor) -> tuple[Tensor, Tensor]:
+        return by_atom[..., : len(self.worlds)], by_atom[..., len(self.worlds) :]
+
+    def cross_entropy(self, targets: Tensor, logits: Tensor | None = None) -> Tensor:
+        """Of every draw against probabilities [inputs, atoms]. A target of NaN adds nothing."""
+        class_logits, attribute_logits = self.split(self.logits if logits is None else logits)
+        classes, attributes = self.split(targets[:, None])
+        class_loss = -(classes.nan_to_num() * class_logits.log_softmax(-1)).sum(-1)
+        attribute_loss = functional.softplus(attribute_logits) - attributes.nan_to_num() * attribute_logits
+        return (class_loss + ATTRIBUTE_LOSS * (attribute_loss * ~attributes.isnan()).sum(-1)).mean()
+
+
+Term = Callable[[Batch], Tensor]
+"""A scalar to minimise. A checkpoint knows its terms by their `repr`, so a frozen dataclass suits."""
+
+
 @dataclass(frozen=True)
-class Objective:
-    """Cross-entropy under noise, which alone is Gaussian training, plus two optional terms."""
+class CrossEntropy:
+    """Against the labels, under noise. Alone, it is Gaussian training (Cohen et al., 2019)."""
 
-    consistency: float = 0.0  # weight on the copies of one image disagreeing
-    radius: float = 0.0  # weight on the estimated radius falling short of the targets
-    targets: tuple[float, ...] = (1.0, 2.0)  # in units of sigma
-
-    def __call__(self, logits: Logits, labels: Tensor, worlds: Tensor) -> Tensor:
-        """`labels` is [images] and `worlds` [classes, atoms]."""
-        loss = _cross_entropy(logits, worlds[labels][:, None])
-        rates = _probabilities(logits).mean(1)
-        if self.consistency:
-            divergence = _cross_entropy(logits, rates[:, None]) - _entropy(rates, len(worlds))
-            loss = loss + self.consistency * divergence
-        if self.radius:
-            radii = estimated_radii(rates, labels, worlds)
-            shortfall = torch.stack([target - radii for target in self.targets])
-            loss = loss + self.radius * (SLOPE * shortfall).sigmoid().mean()
-        return loss
+    def __call__(self, batch: Batch) -> Tensor:
+        return batch.cross_entropy(batch.truth)
 
 
-def distillation_loss(logits: Logits, teacher: Logits) -> Tensor:
-    return _cross_entropy(logits, _probabilities(teacher))
+@dataclass(frozen=True)
+class Consistency:
+    """The divergence of each draw from the mean of its input's draws (Jeong and Shin, 2020)."""
+
+    weight: float = 5.0
+
+    def __call__(self, batch: Batch) -> Tensor:
+        rates = batch.rates.clamp(1e-6, 1 - 1e-6)
+        classes, attributes = batch.split(rates)
+        entropy = batch.cross_entropy(rates, torch.cat([classes.log(), attributes.logit()], dim=-1)[:, None])
+        return self.weight * (batch.cross_entropy(batch.rates) - entropy)
 
 
-def estimated_radii(rates: Tensor, labels: Tensor, worlds: Tensor) -> Tensor:
-    """A differentiable stand-in for each image's certified radius, in sigmas, from rates [images, atoms].
+@dataclass(frozen=True)
+class Radius:
+    """A smooth count of the inputs whose estimated radius falls short of the `targets`, in sigmas."""
+
+    weight: float
+    targets: tuple[float, ...] = (1.0, 2.0)
+
+    def __call__(self, batch: Batch) -> Tensor:
+        radii = estimated_radii(batch.rates, batch.truth, batch.worlds)
+        shortfall = torch.stack([target - radii for target in self.targets])
+        return self.weight * (SLOPE * shortfall).sigmoid().mean()
+
+
+def estimated_radii(rates: Tensor, truth: Tensor, worlds: Tensor) -> Tensor:
+    """A differentiable stand-in for each input's certified radius, in sigmas, from rates [inputs, atoms].
 
     An attack of one sigma moves each probit by at most one. With probits for weights, a rival therefore
-    catches up at the weighted mean of the signed probits of the atoms that tell the two worlds apart.
+    catches up at the weighted mean of the signed probits of the atoms that tell the two classes apart.
     """
     probits = math.sqrt(2) * torch.erfinv((1 - 2 * SMALLEST_RATE) * (2 * rates - 1))
     is_class = torch.arange(worlds.shape[1], device=worlds.device) < len(worlds)
-    signs = (worlds[labels][:, None] - worlds) * torch.where(is_class, 1.0, ATTRIBUTE_SCALE)
-    totals = signs.abs().sum(-1)  # [images, worlds]; 0 for the true world and 2 or more for a rival
+    signs = (truth[:, None] - worlds).nan_to_num() * torch.where(is_class, 1.0, ATTRIBUTE_SCALE)
+    totals = signs.abs().sum(-1)  # [inputs, classes]; 0 for the true class and 2 or more for a rival
     radii = (signs * probits[:, None]).sum(-1) / totals.clamp(min=1)
     return radii.masked_fill(totals == 0, torch.inf).amin(1)
-
-
-def _probabilities(logits: Logits) -> Tensor:
-    """[images, draws, atoms]"""
-    return torch.cat([logits.class_logits.softmax(-1), logits.attribute_logits.sigmoid()], dim=-1)
-
-
-def _cross_entropy(logits: Logits, probabilities: Tensor) -> Tensor:
-    class_logits, attribute_logits = logits
-    classes, attributes = probabilities.tensor_split([class_logits.shape[-1]], dim=-1)
-    class_loss = -(classes * class_logits.log_softmax(-1)).sum(-1)
-    attribute_loss = (functional.softplus(attribute_logits) - attributes * attribute_logits).sum(-1)
-    return (class_loss + ATTRIBUTE_LOSS * attribute_loss).mean()
-
-
-def _entropy(rates: Tensor, class_count: int) -> Tensor:
-    rates = rates.clamp(1e-6, 1 - 1e-6)
-    classes, attributes = rates.tensor_split([class_count], dim=-1)
-    return _cross_entropy(Logits(classes.log(), attributes.logit()), rates)

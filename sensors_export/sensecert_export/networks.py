@@ -1,91 +1,83 @@
-"""A shared trunk with one head for the classes and one for the attributes."""
+"""From trunks to a network that maps a batch of inputs to logits [batch, atoms]."""
 
-import copy
-from collections.abc import Sequence
-from typing import NamedTuple, Self
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
+import torch
 from torch import Tensor, nn
-from torch.nn.utils import fuse_conv_bn_eval, fuse_linear_bn_eval
+
+from sensecert.errors import InvalidRequestError, suggest
+from sensecert_export.knowledge import Knowledge
+from sensecert_export.trunks import Shape, small
+from sensecert_reasoning import canonical_atom
 
 
-class Logits(NamedTuple):
-    """The field names become the names of the ONNX outputs."""
+@dataclass(frozen=True)
+class Part:
+    """Attributes whose sensors have a trunk of their own, which sees only `input[region]`."""
 
-    class_logits: Tensor  # [..., classes]
-    attribute_logits: Tensor  # [..., attributes]
-
-
-class Convolution(NamedTuple):
-    """A 3x3 convolution with stride 1. Without padding it takes one position off each edge."""
-
-    channels: int
-    padding: int = 0
+    atoms: tuple[str, ...]
+    region: tuple[slice, ...] = ()
 
 
-class SensorNetwork(nn.Module):
-    """A linear stem over the patches of a square RGB image, then convolutions, dense layers and the heads.
+def build_network(
+    knowledge: Knowledge,
+    shape: Shape,
+    trunk: Callable[[Shape], nn.Module] = small,
+    *,
+    separate: bool = False,
+    parts: Sequence[Part] = (),
+) -> nn.Module:
+    """Attributes in no part share the classes' trunk, or with `separate` have one each."""
+    left = list(knowledge.attributes)
+    for atom in (canonical_atom(atom) for part in parts for atom in part.atoms):
+        if atom not in left:
+            problem = "is in two parts" if atom in knowledge.attributes else "is no attribute"
+            raise InvalidRequestError(f"{atom!r} {problem}; {suggest(atom, left)}")
+        left.remove(atom)
+    own = [Part((atom,)) for atom in left] if separate else []
+    parts = [Part(knowledge.classes + (() if separate else tuple(left))), *own, *parts]
+    branches = [_branch(part, shape, trunk) for part in parts]
+    if len(branches) == 1:
+        return branches[0]
+    outputs = [canonical_atom(atom) for part in parts for atom in part.atoms]
+    return Branches(branches, [outputs.index(atom) for atom in knowledge.atoms])
 
-    The stem has no activation and its patches do not overlap, so the noise that leaves it is exactly
-    Gaussian and a server can draw it there, in fewer dimensions. Its batch norm normalises the input.
-    """
 
-    def __init__(
-        self,
-        *,
-        side: int,
-        patch: int,
-        stem_channels: int,
-        convolutions: Sequence[Convolution],
-        dense: Sequence[int],
-        classes: int,
-        attributes: int,
-    ) -> None:
+class Branches(nn.Module):
+    """Runs several networks on one input, and picks `columns` from their outputs laid side by side."""
+
+    columns: Tensor
+
+    def __init__(self, branches: Sequence[nn.Module], columns: Sequence[int]) -> None:
         super().__init__()
-        layers = [nn.Conv2d(3, stem_channels, patch, patch, bias=False), nn.BatchNorm2d(stem_channels)]
-        width, side = stem_channels, side // patch
-        for channels, padding in convolutions:
-            convolution = nn.Conv2d(width, channels, 3, padding=padding, bias=False)
-            layers += [convolution, nn.BatchNorm2d(channels), nn.ReLU(inplace=True)]
-            width, side = channels, side + 2 * padding - 2
-        width *= side * side
-        layers.append(_Flatten(width))
-        for features in dense:
-            layers += [
-                nn.Linear(width, features, bias=False),
-                nn.BatchNorm1d(features),
-                nn.ReLU(inplace=True),
-            ]
-            width = features
-        self.trunk = nn.Sequential(*layers)
-        self.class_head = nn.Linear(width, classes)
-        self.attribute_head = nn.Linear(width, attributes)
+        self.branches = nn.ModuleList(branches)
+        self.register_buffer("columns", torch.tensor(columns))
 
-    def forward(self, images: Tensor) -> Logits:
-        features = self.trunk(images)
-        return Logits(self.class_head(features), self.attribute_head(features))
-
-    def folded(self) -> Self:
-        """A copy for inference, with each batch norm folded into the layer before it."""
-        network = copy.deepcopy(self).eval()
-        layers: list[nn.Module] = []
-        for layer in network.trunk:
-            match layers[-1:], layer:
-                case [nn.Conv2d() as convolution], nn.BatchNorm2d() as norm:
-                    layers[-1] = fuse_conv_bn_eval(convolution, norm)
-                case [nn.Linear() as linear], nn.BatchNorm1d() as norm:
-                    layers[-1] = fuse_linear_bn_eval(linear, norm)
-                case _:
-                    layers.append(layer)
-        network.trunk = nn.Sequential(*layers)
-        return network.eval()
+    def forward(self, inputs: Tensor) -> Tensor:
+        return torch.cat([branch(inputs) for branch in self.branches], dim=1).index_select(1, self.columns)
 
 
-class _Flatten(nn.Module):
-    """Unlike nn.Flatten this never asks for the batch size, which an export would read from the input."""
-
-    def __init__(self, features: int) -> None:
+class _Crop(nn.Module):
+    def __init__(self, region: tuple[slice, ...]) -> None:
         super().__init__()
-        self.features = features
+        self.region = (slice(None), *region)
 
-    def forward(self, maps: Tensor) -> Tensor:
-        return maps.reshape(-1, self.features)
+    def forward(self, inputs: Tensor) -> Tensor:
+        return inputs[self.region]
+
+    def extra_repr(self) -> str:
+        return repr(self.region)
+
+
+def _branch(part: Part, shape: Shape, trunk: Callable[[Shape], nn.Module]) -> nn.Module:
+    crop, probe = _Crop(part.region), torch.zeros(2, *shape)
+    if len(part.region) > len(shape) or not (probe := crop(probe)).numel():
+        raise InvalidRequestError(f"the part for {part.atoms[0]!r} lies outside the input, {list(shape)}")
+    seen = tuple(probe.shape[1:])
+    try:
+        features = trunk(seen)
+        width = features.eval()(probe).shape[1]
+    except (ValueError, RuntimeError) as error:
+        raise InvalidRequestError(f"this network cannot read inputs of shape {list(seen)}: {error}") from None
+    return nn.Sequential(crop, features.train(), nn.Linear(width, len(part.atoms)))

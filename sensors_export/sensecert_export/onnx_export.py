@@ -1,40 +1,65 @@
 """From a PyTorch module to one self-contained ONNX file that is checked to agree with it."""
 
-from collections.abc import Sequence
+import copy
+import logging
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 import onnx
 import onnxruntime
 import torch
-from torch import nn
+from torch import Tensor, nn
+from torch.nn.utils import fuse_conv_bn_eval, fuse_linear_bn_eval
+
+from sensecert.errors import SensecertError
 
 # Left alone, both follow the newest onnx release, which onnxruntime may not read yet.
 OPSET = 18
 IR_VERSION = 9
 INPUT = "images"
+OUTPUTS = ("class_logits", "attribute_logits")
 # Neither is the traced size, so a graph that froze its batch fails the check.
 TRACED_BATCH, CHECKED_BATCHES = 2, (1, 37)
 TOLERANCE = 1e-3
 
 
-class ExportError(Exception):
-    """The exported graph does not compute what the module does."""
+class ExportError(SensecertError):
+    """There is no graph that computes what the module does."""
+
+
+class Served(nn.Module):
+    """A copy of a network for inference on the CPU, with an output for each kind of sensor."""
+
+    def __init__(self, network: nn.Module, classes: int) -> None:
+        super().__init__()
+        self.network, self.classes = copy.deepcopy(network).cpu(), classes
+        for module in list(self.eval().modules()):
+            if type(module) is nn.Sequential:
+                _fuse_batch_norms(module)
+        self.eval()
+
+    def forward(self, inputs: Tensor) -> list[Tensor]:
+        logits = self.network(inputs)
+        return [part for part in (logits[:, : self.classes], logits[:, self.classes :]) if part.shape[1]]
 
 
 def export(network: nn.Module, input_shape: Sequence[int], outputs: Sequence[str], path: Path) -> None:
     """Write `network`, which is on the CPU, to `path` with a dynamic batch, unless parity fails."""
     if any(module.training for module in network.modules()):
         raise ExportError("the network is in training mode, where draws affect each other; call eval() first")
-    program = torch.onnx.export(
-        network,
-        (torch.zeros(TRACED_BATCH, *input_shape),),
-        input_names=[INPUT],
-        output_names=list(outputs),
-        dynamic_shapes=({0: "batch"},),
-        opset_version=OPSET,
-        verbose=False,
-    )
+    with _exporting():
+        program = torch.onnx.export(
+            network,
+            (torch.zeros(TRACED_BATCH, *input_shape),),
+            input_names=[INPUT],
+            output_names=list(outputs),
+            dynamic_shapes=({0: "batch"},),
+            opset_version=OPSET,
+            verbose=False,
+        )
     assert program is not None
     model = program.model_proto
     model.ir_version = IR_VERSION
@@ -58,6 +83,29 @@ def check_parity(network: nn.Module, input_shape: Sequence[int], model: bytes) -
                 found, expected.numpy(), TOLERANCE, TOLERANCE
             ):
                 raise ExportError(f"{output.name} differs from PyTorch's at batch size {batch}")
+
+
+def _fuse_batch_norms(layers: nn.Sequential) -> None:
+    for index in range(1, len(layers)):
+        match layers[index - 1], layers[index]:
+            case nn.Conv2d() as convolution, nn.BatchNorm2d(track_running_stats=True) as norm:
+                layers[index - 1], layers[index] = fuse_conv_bn_eval(convolution, norm), nn.Identity()
+            case nn.Linear() as linear, nn.BatchNorm1d(track_running_stats=True, affine=True) as norm:
+                layers[index - 1], layers[index] = fuse_linear_bn_eval(linear, norm), nn.Identity()
+
+
+@contextmanager
+def _exporting() -> Iterator[None]:
+    """The exporter warns of its own deprecations and of packages that it could use. Parity is the check."""
+    disabled = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    except torch.onnx.OnnxExporterError as error:
+        raise ExportError(f"PyTorch cannot export the network: {error.__cause__ or error}") from None
+    finally:
+        logging.disable(disabled)
 
 
 def _drop_metadata(model: onnx.ModelProto) -> None:

@@ -1,60 +1,39 @@
 """Writing a trained network and its rules as a folder that the server can load."""
 
-import json
 from pathlib import Path
+from typing import Any
 
+import tomlkit
+from torch import nn
+
+from sensecert.inputs import InputSpec
+from sensecert.pipeline import MANIFEST
 from sensecert_export.knowledge import Knowledge
-from sensecert_export.networks import Logits, SensorNetwork
-from sensecert_export.onnx_export import export
-from sensecert_export.validation import Trust
+from sensecert_export.onnx_export import OUTPUTS, Served, export
 
 MODEL = "sensors.onnx"
 RULES = "rules.mln"
 
 
-def write_pipeline(
-    folder: Path,
-    network: SensorNetwork,
-    knowledge: Knowledge,
-    *,
-    shape: tuple[int, ...],
-    sigma: float,
-    attribute_trust: Trust,
-) -> None:
-    """The pipeline takes its name from `folder`, which must exist."""
-    export(network.folded().cpu(), shape, Logits._fields, folder / MODEL)
-    (folder / RULES).write_text(knowledge.rules, encoding="utf-8")
-    class_output, attribute_output = Logits._fields
-    manifest = f"""\
-format = 1
-name = {_toml(folder.resolve().name)}
-sigma = {sigma}
-rules = "{RULES}"
-classes = {_toml(knowledge.classes)}
-
-[input]
-shape = {_toml(shape)}
-range = [0.0, 1.0]
-
-[[sensors]]
-model = "{MODEL}"
-output = "{class_output}"
-kind = "categorical"
-atoms = {_toml(knowledge.classes)}
-
-[[sensors]]
-model = "{MODEL}"
-output = "{attribute_output}"
-kind = "binary"
-atoms = {_toml(knowledge.attributes)}
-# Bounded trust: with the defaults, one confidently wrong attribute would sink a certificate.
-scale = {attribute_trust.scale}
-floor = {attribute_trust.floor}
-ceiling = {attribute_trust.ceiling}
-"""
-    (folder / "pipeline.toml").write_text(manifest, encoding="utf-8")
-
-
-def _toml(value: str | tuple[str | int, ...]) -> str:
-    """Strings and flat arrays are written in TOML as in JSON."""
-    return json.dumps(value, ensure_ascii=False)
+def export_pipeline(
+    folder: Path, name: str, network: nn.Module, knowledge: Knowledge, spec: InputSpec, sigma: float
+) -> Path:
+    """Makes `folder`, with the default trust."""
+    folder.mkdir()
+    kinds = (("categorical", knowledge.classes), ("binary", knowledge.attributes))
+    sensors = [
+        {"model": MODEL, "output": output, "kind": kind, "atoms": list(atoms)}
+        for output, (kind, atoms) in zip(OUTPUTS, kinds, strict=True)
+        if atoms
+    ]
+    export(Served(network, len(knowledge.classes)), spec.shape, OUTPUTS[: len(sensors)], folder / MODEL)
+    manifest: dict[str, Any] = {"format": 1, "name": name, "sigma": sigma}
+    if knowledge.rules is not None:
+        (folder / RULES).write_text(knowledge.rules, "utf-8")
+        manifest["rules"] = RULES
+    manifest["classes"] = knowledge.classes
+    if knowledge.interior:
+        manifest["interior"] = knowledge.interior
+    manifest["input"] = {"shape": spec.shape} | ({"range": spec.range} if spec.range else {})
+    (folder / MANIFEST).write_text(tomlkit.dumps(manifest | {"sensors": sensors}), "utf-8")
+    return folder

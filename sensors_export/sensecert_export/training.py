@@ -2,38 +2,43 @@
 
 import logging
 import math
+import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 
+from sensecert.errors import InvalidRequestError
 from sensecert_export.augmentation import Augmentation
-from sensecert_export.dataset import Dataset
-from sensecert_export.knowledge import Knowledge
-from sensecert_export.losses import Objective, distillation_loss
-from sensecert_export.networks import Logits
+from sensecert_export.checkpoint import Checkpoint
+from sensecert_export.losses import Batch, Consistency, CrossEntropy, Term
 
 log = logging.getLogger(__name__)
 
 WARM_UP = 0.03  # share of the steps over which the learning rate rises
-REPORTS = 10  # progress lines in a run
+REPORT_SECONDS = 10  # between progress lines, each of which comes with a checkpoint
 
 
 @dataclass(frozen=True)
 class Training:
     sigma: float
-    steps: int
-    batch: int = 128  # images in a step
-    draws: int = 16  # noisy copies of each
+    steps: int = 3000
+    batch: int = 128  # inputs in a step
+    draws: int = 4  # noisy copies of each
     learning_rate: float = 6e-3
     weight_decay: float = 0.2
-    objective: Objective = field(default_factory=Objective)
-    augmentation: Augmentation = field(default_factory=Augmentation)
+    terms: tuple[Term, ...] = (CrossEntropy(), Consistency())  # the loss is their sum
+    augmentation: Augmentation | None = None
+    symmetric: tuple[int, ...] = ()  # the labels whose images augmentation may mirror
+    cuda_graph: bool = True  # needs a network and terms that never branch on a tensor's values
 
     def __post_init__(self) -> None:
-        if not 0 < self.sigma < math.inf:
-            raise ValueError(f"sigma is {self.sigma}; it must be positive and finite")
+        for name in ("sigma", "steps", "batch", "draws", "learning_rate"):
+            if not 0 < (value := getattr(self, name)) < math.inf:
+                raise InvalidRequestError(f"{name} is {value}; it must be positive and finite")
+        if self.batch * self.draws < 2:
+            raise InvalidRequestError("batch and draws are both 1; batch norm needs two copies or more")
 
 
 def best_device() -> torch.device:
@@ -42,63 +47,72 @@ def best_device() -> torch.device:
 
 def train(
     network: nn.Module,
-    data: Dataset,
-    knowledge: Knowledge,
+    inputs: Tensor,
+    labels: Tensor,
+    worlds: Tensor,
     training: Training,
-    teacher: nn.Module | None = None,
+    checkpoint: Checkpoint | None = None,
 ) -> None:
-    """Fit `network` in place on the device that holds `data`, and leave it there in evaluation mode.
+    """Fit `network` in place on the best device, and leave it there in evaluation mode.
 
-    A trained `teacher` on that device sees the same noisy copies, and the network also learns its answers.
+    `worlds` [classes, atoms] holds each label's targets, with NaN for an atom that the class leaves open.
     """
-    device = data.images.device
+    device = best_device()
     on_gpu = device.type == "cuda"
-    worlds, symmetric = knowledge.worlds().to(device), knowledge.symmetry().to(device)
-    network.to(device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
-    # A tensor, so that a recorded graph sees it change.
-    rate = torch.zeros((), device=device)
+    inputs, labels, worlds = inputs.to(device), labels.to(device), worlds.to(device, torch.float32)
+    symmetric = torch.isin(labels, labels.new_tensor(training.symmetric))
+    truth = worlds[labels]
+    layout = torch.channels_last if inputs.ndim == 4 else torch.preserve_format
+    network.to(device, memory_format=layout).train()  # type: ignore[call-overload]
     optimiser = torch.optim.AdamW(
-        network.parameters(), rate, weight_decay=training.weight_decay, fused=True, capturable=on_gpu
+        network.parameters(), weight_decay=training.weight_decay, fused=True, capturable=on_gpu
     )
+    start = checkpoint.restore(network, optimiser) if checkpoint else 0
+    # A tensor, so that a recorded graph sees it change.
+    rate = optimiser.param_groups[0]["lr"] = torch.zeros((), device=device)
 
     def step() -> Tensor:
-        chosen = torch.randint(len(data), (training.batch,), device=device)
-        labels = data.labels[chosen]
-        images = training.augmentation(data.images[chosen], symmetric[labels])
-        noisy = add_noise(images, training.sigma, training.draws)
-        logits = _score(network, noisy)
-        loss = training.objective(logits, labels, worlds)
-        if teacher is not None:
-            with torch.no_grad():
-                taught = _score(teacher, noisy)
-            loss = loss + distillation_loss(logits, taught)
+        rows = torch.randint(len(inputs), (training.batch,), device=device)
+        clean = (
+            training.augmentation(inputs[rows], symmetric[rows]) if training.augmentation else inputs[rows]
+        )
+        noisy = add_noise(clean, training.sigma, training.draws)
+        batch = Batch(noisy, score(network, noisy), truth[rows], worlds)
+        loss = torch.stack([term(batch) for term in training.terms]).sum()
         optimiser.zero_grad()
         torch.autograd.backward(loss)
         optimiser.step()
         return loss.detach()
 
     # Recording runs a few steps first. The rate is still 0, so they leave the weights alone.
-    run_step = _recorded(step) if on_gpu else step
-    for done in range(1, training.steps + 1):
+    run_step = _recorded(step) if on_gpu and training.cuda_graph and start < training.steps else step
+    began = reported = time.monotonic()
+    for done in range(start + 1, training.steps + 1):
         progress = (done - 0.5) / training.steps
         rate.fill_(training.learning_rate * min(progress / WARM_UP, (1 + math.cos(math.pi * progress)) / 2))
         loss = run_step()
-        if done % math.ceil(training.steps / REPORTS) == 0:
-            log.info("step %d of %d: loss %.3f", done, training.steps, loss.item())
+        if done == training.steps or time.monotonic() - reported >= REPORT_SECONDS:
+            if not math.isfinite(value := loss.item()):
+                raise InvalidRequestError(f"the loss is {value} at step {done}; lower the learning rate")
+            if checkpoint:
+                checkpoint.save(network, optimiser, done)
+            reported = time.monotonic()
+            left = (reported - began) * (training.steps - done) / (done - start)
+            log.info("step %d of %d: loss %.3f, %.0f s left", done, training.steps, value, left)
     network.eval()
 
 
-def add_noise(images: Tensor, sigma: float, draws: int) -> Tensor:
-    """Unclipped Gaussian copies: [N, C, H, W] to [N, draws, C, H, W]."""
-    noise = torch.randn(len(images), draws, *images.shape[1:], device=images.device)
-    return images[:, None].add(noise, alpha=sigma)
+def add_noise(inputs: Tensor, sigma: float, draws: int) -> Tensor:
+    """Unclipped Gaussian copies: [N, *shape] to [N, draws, *shape]."""
+    noise = torch.randn(len(inputs), draws, *inputs.shape[1:], device=inputs.device)
+    return inputs[:, None].add(noise, alpha=sigma)
 
 
-def _score(network: nn.Module, noisy: Tensor) -> Logits:
-    """Float32 logits [N, draws, ...], computed in bfloat16 on a GPU."""
+def score(network: nn.Module, noisy: Tensor) -> Tensor:
+    """Float32 logits [N, draws, atoms], computed in bfloat16 on a GPU."""
     with torch.autocast("cuda", torch.bfloat16, enabled=noisy.is_cuda, cache_enabled=False):
-        outputs = network(noisy.flatten(0, 1))
-    return Logits(*(output.float().view(*noisy.shape[:2], -1) for output in outputs))
+        logits: Tensor = network(noisy.flatten(0, 1))
+    return logits.float().reshape(*noisy.shape[:2], -1)
 
 
 def _recorded(step: Callable[[], Tensor]) -> Callable[[], Tensor]:
@@ -107,6 +121,7 @@ def _recorded(step: Callable[[], Tensor]) -> Callable[[], Tensor]:
     PyTorch advances its generator at each replay, so every step still gets fresh images and noise.
     """
     # Recording needs cuDNN's plans and the optimiser's state to exist, made on a side stream.
+    torch.backends.cudnn.benchmark = True
     torch.cuda.synchronize()
     with torch.cuda.stream(torch.cuda.Stream()):  # type: ignore[no-untyped-call]
         for _ in range(3):

@@ -1,7 +1,55 @@
-"""Well-known feature extractors. Each maps a batch of inputs to [batch, width]."""
+"""Feature extractors. Each is made for a shape of input, and maps a batch to [batch, width]."""
+
+import math
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+
+Shape = tuple[int, ...]
+
+
+class Convolution(NamedTuple):
+    """A 3x3 convolution. Without padding it takes one position off each edge."""
+
+    channels: int
+    padding: int = 0
+    stride: int = 1
+
+
+def small(shape: Shape) -> nn.Module:
+    """The default: a few million multiply-adds for an image [channels, H, W], and an MLP for all else."""
+    if len(shape) != 3 or (side := min(shape[1:])) < 8:
+        return mlp(shape)
+    patch = max(2, side // 14)
+    convolutions = [Convolution(32, 1), Convolution(64, 1, 2), Convolution(128, 1, 2)]
+    return patch_cnn(shape, patch, min(16, shape[0] * patch**2 * 3 // 4), convolutions, [256, 128])
+
+
+def mlp(shape: Shape, widths: Sequence[int] = (256, 128)) -> nn.Sequential:
+    layers: list[nn.Module] = [_Flatten(math.prod(shape))]
+    for before, after in pairwise([math.prod(shape), *widths]):
+        layers += [nn.Linear(before, after, bias=False), nn.BatchNorm1d(after), nn.ReLU(inplace=True)]
+    return nn.Sequential(*layers)
+
+
+def patch_cnn(
+    shape: Shape, patch: int, stem: int, convolutions: Sequence[Convolution], dense: Sequence[int]
+) -> nn.Sequential:
+    """A linear stem of `stem` channels over the patches of an image, then convolutions and dense layers.
+
+    The stem has no activation and its patches do not overlap, so the noise that leaves it is exactly
+    Gaussian and a server can draw it there, in fewer dimensions. Its batch norm normalises the input.
+    """
+    layers = [nn.Conv2d(shape[0], stem, patch, patch, bias=False), nn.BatchNorm2d(stem)]
+    width, grid = stem, [side // patch for side in shape[1:]]
+    for channels, padding, stride in convolutions:
+        convolution = nn.Conv2d(width, channels, 3, stride, padding, bias=False)
+        layers += [convolution, nn.BatchNorm2d(channels), nn.ReLU(inplace=True)]
+        width, grid = channels, [(side + 2 * padding - 3) // stride + 1 for side in grid]
+    return nn.Sequential(*layers, *mlp((width, *grid), dense))
 
 
 class GtsrbCnn(nn.Module):
@@ -9,7 +57,7 @@ class GtsrbCnn(nn.Module):
 
     width = 1024
 
-    def __init__(self, shape: tuple[int, ...] = (3, 32, 32)) -> None:
+    def __init__(self, shape: Shape = (3, 32, 32)) -> None:
         super().__init__()
         channels, height, width = shape
         self.colour = nn.Sequential(nn.Conv2d(channels, 3, 1), nn.ReLU())
@@ -42,7 +90,7 @@ class ResNet18(nn.Module):
 
     width = 512
 
-    def __init__(self, shape: tuple[int, ...] = (3, 224, 224)) -> None:
+    def __init__(self, shape: Shape = (3, 224, 224)) -> None:
         super().__init__()
         self.conv1 = nn.Conv2d(shape[0], 64, 7, 2, 3, bias=False)
         self.bn1 = nn.BatchNorm2d(64)
@@ -70,3 +118,22 @@ class _Residual(nn.Module):
     def forward(self, maps: Tensor) -> Tensor:
         change = self.bn2(self.conv2(self.bn1(self.conv1(maps)).relu()))
         return torch.relu(change + self.downsample(maps))
+
+
+class _Flatten(nn.Module):
+    """Unlike nn.Flatten this never asks for the batch size, which an export would read from the input."""
+
+    def __init__(self, features: int) -> None:
+        super().__init__()
+        self.features = features
+
+    def forward(self, maps: Tensor) -> Tensor:
+        return maps.reshape(-1, self.features)
+
+
+TRUNKS: dict[str, Callable[[Shape], nn.Module]] = {
+    "small": small,
+    "mlp": mlp,
+    "gtsrb-cnn": GtsrbCnn,
+    "resnet18": ResNet18,
+}

@@ -13,6 +13,7 @@ from sensecert.cli.fit import fit
 from sensecert.cli.init import init
 from sensecert.cli.reason import reason
 from sensecert.cli.serve import serve
+from sensecert.cli.train import fold, recipe, train
 from sensecert.cli.verify import verify
 from sensecert.errors import SensecertError
 
@@ -32,5 +33,5 @@ def main() -> None:
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # its failures arrive as exceptions too
 
 
-for command in (demo, init, check, verify, certify, evaluate, plot, fit, reason, serve, convert):
+for command in (demo, init, check, verify, certify, evaluate, plot, fit, reason, serve, train, recipe, fold, convert):
     main.add_command(command)

@@ -1,0 +1,144 @@
+"""From labelled inputs, rules and a network to a finished pipeline folder."""
+
+import copy
+import hashlib
+import logging
+import shutil
+import tempfile
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import nn
+
+from sensecert.datasets import Dataset, DatasetError
+from sensecert.errors import InvalidRequestError
+from sensecert.fitting import HOLD_OUT_ONE_IN, Fit, FitSettings, fit_pipeline
+from sensecert.pipeline import load_pipeline
+from sensecert.writing import require_free, write_pipeline
+from sensecert_export.checkpoint import Checkpoint
+from sensecert_export.folding import fold_pipeline
+from sensecert_export.knowledge import Knowledge
+from sensecert_export.pipeline_folder import export_pipeline
+from sensecert_export.training import Training, best_device, train
+from sensecert_reasoning import canonical_atom
+from sensecert_reasoning.arrays import Bools
+from sensecert_reasoning.learning import assign_folds
+
+log = logging.getLogger(__name__)
+
+HELD_BACK = 3000  # about the most examples to hold back: enough to fit three numbers an atom
+
+
+@dataclass(frozen=True)
+class Finishing:
+    """What follows training."""
+
+    fit: bool = True  # hold some groups back, and fit the sensors' trust on them
+    samples: int = 2000  # draws for each held-back example
+    retrain: bool = False  # after fitting, train again on all the data, and keep the trust
+    fold: bool = False  # put the reasoner inside the graph
+
+
+def train_pipeline(
+    data: Dataset,
+    knowledge: Knowledge,
+    network: nn.Module,
+    training: Training,
+    out: str | Path,
+    finishing: Finishing | None = None,
+) -> Fit | None:
+    """Trains a copy of `network`, which maps a batch to logits [batch, knowledge.atoms], and writes `out`.
+
+    `out` appears whole or not at all. Until then the state is kept in `out`.partial, and the same call goes
+    on from there. Returns the fit of the trust; without attributes there is none to fit.
+    """
+    out, finishing = Path(out), finishing or Finishing()
+    require_free(out)
+    _require_a_match(data, knowledge, network)
+    if training.augmentation and not (
+        len(shape := data.spec.shape) == 3 and shape[0] in (1, 3) and data.spec.range == (0, 1)
+    ):
+        raise InvalidRequestError(f"augmentation needs images [channels, H, W] in [0, 1]; found {data.spec}")
+    if knowledge.interior:
+        log.info(
+            "no sensor for %s: the hard rules do not make them true for one class and false for another",
+            ", ".join(knowledge.interior),
+        )
+    everything = np.ones(len(data), dtype=np.bool_)
+    held = _hold_back(data) if finishing.fit and knowledge.attributes else ~everything
+    states, identity = (
+        out.with_name(f"{out.name}.partial"),
+        _identity(data, knowledge, network, training, held),
+    )
+
+    def trained(rows: Bools, folder: Path) -> Path:
+        log.info("training on %d examples (%s)", rows.sum(), best_device())
+        fresh, checkpoint = copy.deepcopy(network), Checkpoint(states / f"{folder.name}.pt", identity)
+        inputs, labels, worlds = map(
+            torch.from_numpy, (data.inputs[rows], data.labels[rows], knowledge.truth)
+        )
+        train(fresh, inputs, labels, worlds, training, checkpoint)
+        return export_pipeline(folder, out.name, fresh, knowledge, data.spec, training.sigma)
+
+    with tempfile.TemporaryDirectory() as name:
+        scratch, fit = Path(name), None
+        folder = trained(~held, scratch / "first")
+        if held.any():
+            log.info("fitting trust on %d held-back examples", held.sum())
+            examples, fitted = _subset(data, held, knowledge), scratch / "fitted"
+            fit = fit_pipeline(folder, examples, fitted, FitSettings(), samples=finishing.samples)
+            folder = trained(everything, scratch / "second") if finishing.retrain else folder
+        trust = fit.selection.trust if fit else load_pipeline(folder).trust
+        (fold_pipeline if finishing.fold else write_pipeline)(folder, out, trust)
+    shutil.rmtree(states)
+    return fit
+
+
+def _require_a_match(data: Dataset, knowledge: Knowledge, network: nn.Module) -> None:
+    if tuple(map(canonical_atom, data.classes)) != knowledge.classes:
+        raise DatasetError(f"the data's classes are {data.classes}; the knowledge has {knowledge.classes}")
+    if unseen := [name for label, name in enumerate(data.classes) if label not in data.labels]:
+        raise DatasetError(f"found no example of the class {unseen[0]!r}")
+    with torch.no_grad():
+        logits = copy.deepcopy(network).cpu().eval()(torch.zeros(2, *data.spec.shape))
+    if (found := getattr(logits, "shape", type(logits).__name__)) != (2, len(knowledge.atoms)):
+        raise InvalidRequestError(
+            f"for a batch of 2 the network gave {found}; expected one tensor [2, {len(knowledge.atoms)}], "
+            f"with the {len(knowledge.classes)} classes and then {list(knowledge.attributes)}"
+        )
+
+
+def _hold_back(data: Dataset) -> Bools:
+    """Whole groups of every class. Fitting splits them again, so too few are refused before training."""
+    groups = len(data) if data.groups is None else len(np.unique(data.groups))
+    if groups < HOLD_OUT_ONE_IN**2:
+        raise DatasetError(
+            f"found {groups} examples or groups of them; holding some back to fit trust needs "
+            f"{HOLD_OUT_ONE_IN**2}, so add data or train without fitting"
+        )
+    one_in = max(HOLD_OUT_ONE_IN, min(len(data) // HELD_BACK, groups // HOLD_OUT_ONE_IN))
+    held: Bools = assign_folds(data.labels, data.groups, one_in) == 0
+    return held
+
+
+def _subset(data: Dataset, chosen: Bools, knowledge: Knowledge) -> Dataset:
+    rows = np.flatnonzero(chosen)
+    return replace(
+        data,
+        classes=knowledge.classes,
+        names=tuple(data.names[row] for row in rows),
+        labels=data.labels[rows],
+        groups=None if data.groups is None else data.groups[rows],
+        _read=lambda index: data.inputs[rows[index]],
+    )
+
+
+def _identity(
+    data: Dataset, knowledge: Knowledge, network: nn.Module, training: Training, held: Bools
+) -> str:
+    digest = hashlib.sha256(repr((knowledge.atoms, network, training)).encode())
+    for array in (data.inputs, data.labels, knowledge.truth, held):
+        digest.update(np.ascontiguousarray(array).data)
+    return digest.hexdigest()

@@ -1,0 +1,205 @@
+"""`sensecert train`, `sensecert recipe` and `sensecert fold`."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import click
+
+from sensecert.cli import options, report
+from sensecert.errors import InvalidRequestError, SetupError
+from sensecert.text import read_text
+
+PATH = click.Path(path_type=Path, readable=False)
+COUNT = click.IntRange(1)
+RECIPES = {
+    "roadsign": "Twelve classes of GTSRB.",
+    "mnist": "MNIST, with constructed attributes.",
+    "cifar10": "CIFAR-10, with constructed attributes.",
+    "words": "Five-digit codes, generated from MNIST.",
+    "primatenet": "Eighteen primates, from ImageNet's class folders.",
+}
+
+out_folder = click.option("--out", required=True, type=PATH, help="A new folder for the result.")
+
+
+def _part(text: str) -> tuple[tuple[str, ...], tuple[slice, ...]]:
+    atoms, _, region = text.rpartition("=")
+    ends = [axis.split(":") for axis in region.split(",")]
+    if not atoms.split() or any(len(pair) != 2 for pair in ends):
+        raise ValueError(f"found {text!r}; expected atoms and a range for each axis, as in 'left up=:,0:16'")
+    return tuple(atoms.split()), tuple(slice(*(int(end) if end else None for end in pair)) for pair in ends)
+
+
+@click.command(short_help="Train a pipeline from labelled inputs and rules.")
+@click.argument("data", type=PATH)
+@click.option("--rules", type=PATH, help="Attribute labels follow from their hard rules.")
+@out_folder
+@click.option("--sigma", required=True, type=float, help="The noise; pixels run from 0 to 1.")
+@click.option("--method", type=click.Choice(["consistency", "gaussian"]), default="consistency")
+@click.option("--network", type=click.Choice(["small", "mlp", "gtsrb-cnn", "resnet18"]), default="small")
+@click.option("--separate", is_flag=True, help="Give each attribute a network of its own.")
+@click.option(
+    "--part",
+    "parts",
+    type=_part,
+    multiple=True,
+    metavar="'ATOM ...=A:B,...'",
+    help="These attributes get a network that reads only this part of the input; repeatable.",
+)
+@click.option(
+    "--shape", type=options.whole_numbers, metavar="C,H,W", help="Resize images; by default as the first."
+)
+@click.option("--augment", is_flag=True, help="Vary the pose and lighting of images.")
+@click.option("--steps", type=COUNT, default=3000)
+@click.option("--batch", type=COUNT, default=128, help="Examples in a step.")
+@click.option("--draws", type=COUNT, default=4, help="Noisy copies of each.")
+@click.option("--learning-rate", default=6e-3, help="At its peak.")
+@click.option("--seed", type=click.IntRange(0, 2**63), default=0)
+@click.option("--fit/--no-fit", default=True, help="Hold examples back, and fit the sensors' trust on them.")
+@click.option("--retrain", is_flag=True, help="After fitting, train again on all the examples.")
+@click.option("--fold", is_flag=True, help="Put the reasoner inside the graph, giving one sensor.")
+@options.class_map
+def train(data: Path, rules: Path | None, out: Path, class_map: dict[str, str] | None, **given: Any) -> None:
+    """Train sensors on DATA, which is as for `sensecert fit`, on a GPU if there is one.
+
+    Repeat the command to resume after an interruption.
+    """
+    with _training():
+        import torch
+
+        from sensecert.datasets import load_dataset
+        from sensecert.evaluation.tables import Table, percents
+        from sensecert.fitting import FitSettings
+        from sensecert.inputs import InputSpec
+        from sensecert_export.augmentation import Augmentation
+        from sensecert_export.knowledge import Knowledge
+        from sensecert_export.losses import Consistency, CrossEntropy
+        from sensecert_export.networks import Part, build_network
+        from sensecert_export.trainer import Finishing, train_pipeline
+        from sensecert_export.training import Training
+        from sensecert_export.trunks import TRUNKS
+
+        if given["method"] == "consistency" and given["draws"] < 2:
+            raise InvalidRequestError("consistency compares draws, so --draws must be 2 or more")
+        if min(given["shape"] or [1]) < 1:
+            raise InvalidRequestError(f"--shape is {given['shape']}; each size must be 1 or more")
+        training = Training(
+            **{name: given[name] for name in ("sigma", "steps", "batch", "draws", "learning_rate")},
+            terms=(CrossEntropy(), Consistency()) if given["method"] == "consistency" else (CrossEntropy(),),
+            augmentation=Augmentation(background=0) if given["augment"] else None,
+        )
+        dataset = load_dataset(
+            data, given["shape"] and InputSpec(given["shape"], (0.0, 1.0)), rename=class_map
+        )
+        knowledge = Knowledge.of(dataset.classes, read_text(rules) if rules else None, str(rules))
+        torch.manual_seed(given["seed"])
+        network = build_network(
+            knowledge,
+            dataset.spec.shape,
+            TRUNKS[given["network"]],
+            separate=given["separate"],
+            parts=[Part(*part) for part in given["parts"]],
+        )
+        finishing = Finishing(**{name: given[name] for name in ("fit", "retrain", "fold")})
+        fit = train_pipeline(dataset, knowledge, network, training, out, finishing)
+
+    if fit and fit.class_sensor_alone is not None:
+        click.echo(f"Cross-validation chose: {fit.selection.chosen}.")
+        click.echo(
+            f"Certified % of {len(fit.held_out):,} examples that fitting did not see, before any last step:"
+        )
+        rows = [
+            ["with knowledge", *percents(fit.after)],
+            ["class sensor alone", *percents(fit.class_sensor_alone)],
+        ]
+        click.echo(Table(["radius / sigma", *map("{:g}".format, FitSettings.radii)], rows).text())
+    click.echo(f"Wrote {click.format_filename(out)}")
+
+
+@click.command(short_help="Put a pipeline's reasoner inside its graph.")
+@click.argument("pipeline")
+@out_folder
+def fold(pipeline: str, out: Path) -> None:
+    """Copy PIPELINE as one categorical sensor that reasons on every draw, so that all is smoothed at once."""
+    from sensecert_export.folding import fold_pipeline
+
+    fold_pipeline(pipeline, out)
+    click.echo(f"Wrote {click.format_filename(out)}")
+
+
+class _Recipes(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return [*RECIPES, "stock"]
+
+    def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
+        if name == "stock":  # it makes its own data, so its options differ
+            from sensecert_export.recipes.stock import command
+
+            return command
+        return _image_recipe(name) if name in RECIPES else None
+
+
+@click.group(cls=_Recipes)
+def recipe() -> None:
+    """Run one of the paper's experiments."""
+
+
+def _image_recipe(name: str) -> click.Command:
+    @click.command(name, help=f"{RECIPES[name]}\n\nTrains on TRAIN and evaluates on TEST. Repeat to resume.")
+    @click.argument("train", type=PATH)
+    @click.argument("test", type=PATH)
+    @out_folder
+    @click.option("--sigma", type=float, help="The noise. This and the next three default to the recipe's.")
+    @click.option("--steps", type=COUNT, help="Of training.")
+    @click.option("--samples", type=COUNT, help="Draws for each test input.")
+    @click.option("--limit", type=COUNT, help="The size of a random subset of TEST.")
+    @click.option("--fold", is_flag=True, help="Put the reasoner inside the graph, with the default trust.")
+    @click.option("--no-rules", is_flag=True, help="Train a baseline: a class sensor and nothing else.")
+    def command(train: Path, test: Path, out: Path, fold: bool, no_rules: bool, **given: Any) -> None:
+        def chosen(*names: str) -> dict[str, Any]:
+            return {name: given[name] for name in names if given[name] is not None}
+
+        with _training():
+            from sensecert.evaluation.report import as_text
+            from sensecert_export.knowledge import Knowledge
+            from sensecert_export.trainer import Finishing
+
+            usual = import_module(f"sensecert_export.recipes.{name}").RECIPE
+            wanted = replace(
+                usual,
+                knowledge=Knowledge.of(usual.knowledge.classes) if no_rules else usual.knowledge,
+                training=replace(usual.training, **chosen("sigma", "steps")),
+                finishing=Finishing(fit=False, fold=True) if fold else usual.finishing,
+                evaluation=replace(usual.evaluation, **chosen("samples", "limit")),
+            )
+            summary = wanted.run(train, test, out, partial(report.progress, "Evaluating"))
+        click.echo(f"{as_text(summary)}\n\nWrote {click.format_filename(out)}")
+
+    return command
+
+
+class _Echo(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        click.echo(record.getMessage(), err=True)
+
+
+@contextmanager
+def _training() -> Iterator[None]:
+    """Shows the trainer's progress, and names the extra that a missing package belongs to."""
+    log, handler = logging.getLogger("sensecert_export"), _Echo()
+    log.setLevel(logging.INFO)
+    log.addHandler(handler)
+    try:
+        import onnxscript  # noqa: F401  # the export needs it, and must not be the first to find out
+
+        yield
+    except ModuleNotFoundError as error:
+        raise SetupError(f"training needs {error.name}; install sensecert with its `train` extra") from None
+    finally:
+        log.removeHandler(handler)
