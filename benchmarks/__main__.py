@@ -3,10 +3,10 @@ from pathlib import Path
 
 import click
 
-from benchmarks import latency, load, reasoning, sampling
+from benchmarks import latency, load, reasoning, sampling, soft
 from benchmarks.workloads import WORKLOADS
 
-PARTS = [*WORKLOADS, "latency", "load", "reasoning"]
+PARTS = [*WORKLOADS, "latency", "load", "reasoning", "soft"]
 FILE = click.Path(exists=True, path_type=Path)
 
 
@@ -32,6 +32,8 @@ def main(
             load.run()
         if "reasoning" in chosen:
             reasoning.run(votes)
+        if "soft" in chosen:
+            soft.run()
 
 
 main()

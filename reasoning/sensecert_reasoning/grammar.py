@@ -22,7 +22,7 @@ _COMMENT = r"\/\/[^\n]*|\/\*[\s\S]*?\*\/"
 # of a line, and `v` is "or" just after an operand.
 _GRAMMAR = rf"""
 lines: (line? _NEWLINE)* line?
-line: [WEIGHT | UNKNOWN] formula [PERIOD]
+line: [WEIGHT | UNKNOWN] formula [PERIOD | SQUARED]
 query: formula
 
 ?formula: implication | formula IFF implication -> equivalence
@@ -55,6 +55,7 @@ TIMES: /\*|\/(?![\/*])/
 UNKNOWN: "?"
 ELLIPSIS.2: "..."
 PERIOD: "."
+SQUARED.2: /\^[ \t]*2(?=[^\S\n]*(\/[\/*]|\n|$))/
 _OPEN: "("
 _CLOSE: ")"
 _OPEN_SET: "{{"

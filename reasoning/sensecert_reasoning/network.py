@@ -46,6 +46,11 @@ class MarkovNetwork:
         require_distinct(self.atoms, "sensed and interior atoms")
         self._index = {name: index for index, name in enumerate(self.atoms)}
         for rule in rules:
+            if rule.squared:
+                raise RulesError(
+                    f"{rule.place}: found '^2', which Markov logic cannot read; "
+                    "remove it, or choose the psl reasoner"
+                )
             self._require_known(mentions(rule.formula), rule.place)
         self._model = Model(rules, self.atoms, len(self.sensed), {})
         self._query = lru_cache(_CACHED_QUERIES)(self._compile_query)

@@ -55,8 +55,8 @@ def parse_evidence(text: str, source: str = "<evidence>") -> dict[str, bool]:
     reader = SentenceReader(text, source, {})
     facts: list[Fact] = []
     for line in parse_trees(text, source, "lines"):
-        prefix, body, _ = parts(line)
-        fact = _fact(reader.read(body)[0]) if prefix is None else None
+        prefix, body, end = parts(line)
+        fact = _fact(reader.read(body)[0]) if prefix is None and not _is_square(end) else None
         if fact is None:
             raise reader.unexpected(line, "an atom or a negated atom")
         facts.append(fact)
@@ -84,6 +84,10 @@ def _read_text(path: str | PathLike[str]) -> str:
         lines = error.object[: error.start].split(b"\n")
         place = Place(str(path), len(lines), len(lines[-1]) + 1)
         raise RulesError(f"{place}: found bytes that are not UTF-8; save the file as UTF-8") from None
+
+
+def _is_square(end: Node | None) -> bool:
+    return end is not None and kind(end) == "SQUARED"
 
 
 def _fact(sentence: Sentence, holds: bool = True) -> Fact | None:
@@ -171,14 +175,18 @@ class _ProgramReader:
         return range(whole[0] + 1, whole[1])
 
     def _rule_or_fact(self, line: Node) -> Statement | Fact:
-        weight, body, period = parts(line)
+        weight, body, end = parts(line)
+        squared = _is_square(end)
+        period = None if squared else end
+        if squared and weight is None:
+            raise self._reader.unexpected(line, "'^2' only after a rule with a weight")
         if weight is not None and kind(weight) == "UNKNOWN":
             raise self._reader.unexpected(line, "'?' only before a predicate's declaration")
         place = self._reader.place(line)
         sentence, variables = self._reader.read(body)
         if (weight is None) != (period is None):
             value = None if weight is None else float(str(weight))
-            return Statement(sentence, variables, value, place, text_of(line, self._text))
+            return Statement(sentence, variables, value, place, text_of(line, self._text), squared)
         # A bare name is more likely a rule that lost its period than a fact.
         fact = _fact(sentence)
         if weight is None and fact and isinstance(next(leaves(sentence)), Application):

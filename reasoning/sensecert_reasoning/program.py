@@ -56,7 +56,7 @@ class Program:
         """
         database = self.database(constants, evidence, sensed)
         rules = (
-            Rule(lower(sentence), statement.weight, statement.place, statement.text)
+            Rule(lower(sentence), statement.weight, statement.place, statement.text, statement.squared)
             for statement, sentence in self.instances(database, sensed)
         )
         return Rules(tuple(rules), self.source, database)

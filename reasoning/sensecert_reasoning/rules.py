@@ -95,6 +95,7 @@ class Rule:
     weight: float | None
     place: Place
     text: str
+    squared: bool = False
     atoms: tuple[str, ...] = field(init=False, repr=False)
 
     def __post_init__(self) -> None:

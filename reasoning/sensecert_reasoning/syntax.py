@@ -93,13 +93,17 @@ Sentence = Proposition | Application | Comparison | Connective | Quantifier
 
 @dataclass(frozen=True, slots=True)
 class Statement:
-    """A rule as written, hard when `weight` is None. It has one instance for each value of `variables`."""
+    """A rule as written, hard when `weight` is None. It has one instance for each value of `variables`.
+
+    A soft rule that ends with `^2` is `squared`, which only soft logic can read.
+    """
 
     sentence: Sentence
     variables: Variables
     weight: float | None
     place: Place
     text: str
+    squared: bool = False
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_valida
 from sensecert.errors import PipelineError, suggest
 
 MAX_INPUT_VALUES = 1 << 24
+TRUST_KEYS = ("scale", "floor", "ceiling")
 
 Name = Annotated[str, Field(min_length=1)]
 PerAtom = float | list[float]
@@ -67,15 +68,15 @@ class SensorTable(Normalising):
     def _check(self) -> Self:
         if self.kind == "categorical" and len(self.atoms) < 2:
             raise ValueError('a categorical sensor needs two atoms or more; for one, use kind = "binary"')
-        trust = {key: self.per_atom(key) for key in ("scale", "floor", "ceiling")}
+        trust = {key: self.per_atom(key) for key in TRUST_KEYS}
         for key, values in trust.items():
             if len(values) != len(self.atoms):
                 raise ValueError(f"{key} has {len(values)} numbers for {len(self.atoms)} atoms")
         for atom, scale, floor, ceiling in zip(self.atoms, *trust.values(), strict=True):
-            if scale < 0 or not 0 <= floor <= ceiling <= 1:
+            if not (0 <= scale <= 1e6 and 0 <= floor <= ceiling <= 1):
                 raise ValueError(
                     f"{atom!r} has scale {scale}, floor {floor} and ceiling {ceiling}; "
-                    "they must satisfy scale >= 0 and 0 <= floor <= ceiling <= 1"
+                    "they must satisfy scale >= 0 (at most 1e6) and 0 <= floor <= ceiling <= 1"
                 )
         return self
 
@@ -83,8 +84,9 @@ class SensorTable(Normalising):
 class Manifest(Table):
     format: Literal[1]
     name: Name
-    sigma: Annotated[float, Field(gt=0)]
-    reasoner: Literal["mln", "bayes"] = "mln"
+    sigma: Annotated[float, Field(ge=1e-12, le=1e12)]  # so that its square is an ordinary float32
+    reasoner: Literal["mln", "bayes", "psl"] = "mln"
+    tie: Annotated[float, Field(gt=0)] | None = None
     rules: Name | None = None
     classes: Annotated[list[Name], Field(min_length=2)]
     interior: list[Name] = []
@@ -102,6 +104,8 @@ class Manifest(Table):
                 declared[atom] = place
         if self.reasoner != "mln" and not self.rules:
             raise ValueError(f"rules: the {self.reasoner} reasoner needs a file")
+        if self.tie is not None and self.reasoner != "psl":
+            raise ValueError('tie: this key goes with reasoner = "psl"')
         for name in self.classes:
             if name not in declared and not self.rules:
                 raise ValueError(

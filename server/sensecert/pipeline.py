@@ -13,7 +13,7 @@ import numpy as np
 
 from sensecert.errors import PipelineError, SensecertError, UnknownPipelineError, suggest
 from sensecert.inputs import InputSpec
-from sensecert.manifest import Manifest, check_manifest
+from sensecert.manifest import TRUST_KEYS, Manifest, check_manifest
 from sensecert.models import Model, read_model
 from sensecert.results import PipelineInfo
 from sensecert.text import read_text
@@ -102,18 +102,17 @@ def load_pipeline(location: str | Path) -> Pipeline:
     with _blaming(f"{path}: rules"):
         rules = read_text(path.parent / manifest.rules) if manifest.rules else ""
     try:
-        reasoner = _compile(manifest, path.parent, atoms, rules)
+        reasoner = _compile(manifest, atoms, rules)
     except RulesError as error:
-        raise PipelineError(str(error)) from None
+        file = path.parent / (manifest.rules or MANIFEST)
+        raise PipelineError(str(error).replace(f"{file.name}:", f"{file}:")) from None
+    trust = Trust(*(np.concatenate([s.per_atom(key) for s in manifest.sensors]) for key in TRUST_KEYS))
     with _blaming(str(path)):
         decision = reasoner.decision([canonical_atom(name) for name in manifest.classes])
+        decision.marginals(trust.weights(np.zeros(len(atoms))))  # a floor of 1 or a ceiling of 0 is evidence
 
     # Parsed rather than raw, so that line endings and TOML comments do not make a new version.
     identity = [document, rules.strip(), [s.model.digest for s in sensors]]
-    trust = {
-        key: np.concatenate([sensor.per_atom(key) for sensor in manifest.sensors])
-        for key in ("scale", "floor", "ceiling")
-    }
     limits = manifest.input.range
     return Pipeline(
         name=manifest.name,
@@ -123,7 +122,7 @@ def load_pipeline(location: str | Path) -> Pipeline:
         classes=decision.classes,
         atoms=atoms,
         sensors=sensors,
-        trust=Trust(**trust),
+        trust=trust,
         reasoner=reasoner,
         decision=decision,
     )
@@ -141,22 +140,25 @@ def find_manifest(location: str | Path) -> Path:
     )
 
 
-def _compile(manifest: Manifest, folder: Path, atoms: tuple[str, ...], rules: str) -> Reasoner:
+def _compile(manifest: Manifest, atoms: tuple[str, ...], rules: str) -> Reasoner:
     interior = [canonical_atom(name) for name in manifest.interior]
     if manifest.rules is None:
         return MarkovNetwork(
             exactly_one([canonical_atom(name) for name in manifest.classes]), atoms, interior
         )
-    source = str(folder / manifest.rules)
+    source = Path(manifest.rules).name  # later errors go to callers, who must learn no path
     if manifest.reasoner == "bayes":
         return parse_bayes(rules, atoms, source)
     ground = parse_program(rules, source).ground(sensed=atoms)
     # The name of a predicate declares all its atoms.
     predicates = {atom: atom.partition("(")[0] for atom in ground.atoms if "(" in atom and atom not in atoms}
     named = [name for name in interior if name not in predicates.values()]
-    return MarkovNetwork(
-        ground, atoms, named + [atom for atom, name in predicates.items() if name in interior]
-    )
+    interior = named + [atom for atom, name in predicates.items() if name in interior]
+    if manifest.reasoner == "psl":
+        from sensecert_reasoning.soft import DEFAULT_TIE, SoftLogic
+
+        return SoftLogic(ground, atoms, interior, tie=manifest.tie or DEFAULT_TIE)
+    return MarkovNetwork(ground, atoms, interior)
 
 
 def _read_sensors(manifest: Manifest, path: Path) -> tuple[Sensor, ...]:

@@ -1,7 +1,6 @@
 """Bounds on a formula from intervals that were certified elsewhere: `sensecert reason` and its RPC."""
 
 import difflib
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -34,13 +33,14 @@ Intervals = Mapping[str, Sequence[float]]
 
 @dataclass(frozen=True)
 class Knowledge:
-    """Rules as text, with the constants and the evidence that ground them."""
+    """Rules as text, with the constants and the evidence that ground them. A `tie` chooses soft logic."""
 
     text: str
     source: str = "<rules>"
     bayes: bool = False
     constants: tuple[tuple[str, tuple[str, ...]], ...] = ()
     evidence: tuple[tuple[str, bool], ...] = ()
+    tie: float | None = None
 
 
 @dataclass(frozen=True)
@@ -51,8 +51,8 @@ class Question:
     method: Method = "exact"
 
     def __post_init__(self) -> None:
-        if not 0 <= self.sigmas < math.inf:
-            raise InvalidRequestError(f"sigmas is {self.sigmas}; it must be finite and not negative")
+        if not 0 <= self.sigmas <= 1000:
+            raise InvalidRequestError(f"sigmas is {self.sigmas}; it must be from 0 to 1000")
 
 
 def checked(intervals: Intervals) -> dict[str, Sequence[float]]:
@@ -71,7 +71,8 @@ def reason(source: "Knowledge | Pipeline", rows: Sequence[Intervals], question: 
     """One answer a row. The rows are `checked`, and all name the same atoms."""
     with as_invalid_request():
         if isinstance(source, Knowledge):
-            reasoner, trust = _compile(source, tuple(sorted(rows[0]))), None
+            (reasoner, idle), trust = _compile(source, tuple(sorted(rows[0]))), None
+            _refuse_misspellings(idle, reasoner, question.query)
             units: Sequence[Sequence[int]] = [[atom] for atom in range(len(reasoner.sensed))]
         else:
             reasoner, trust, units = source.reasoner, source.trust, source.units
@@ -104,19 +105,30 @@ _canonical = lru_cache(4096)(canonical_atom)
 
 
 @lru_cache(8)
-def _compile(knowledge: Knowledge, sensed: tuple[str, ...]) -> Reasoner:
+def _compile(knowledge: Knowledge, sensed: tuple[str, ...]) -> tuple[Reasoner, list[str]]:
+    """The reasoner, and the sensed atoms that no rule mentions."""
     if knowledge.bayes:
-        return parse_bayes(knowledge.text, sensed, knowledge.source)
+        return parse_bayes(knowledge.text, sensed, knowledge.source), []
     program = parse_program(knowledge.text, knowledge.source)
     rules = program.ground(dict(knowledge.constants), dict(knowledge.evidence), sensed)
-    network = MarkovNetwork(rules, sensed)
-    # A misspelt name would silently leave the atom that it meant interior.
-    for name in sorted(set(sensed).difference(rules.atoms))[:100]:
-        if "(" not in name and (close := difflib.get_close_matches(name, network.interior[:1000], 1, 0.7)):
-            raise InvalidRequestError(
-                f"{name!r} has an interval but is in no rule, and {close[0]!r} has none; did you mean that?"
-            )
-    return network
+    if knowledge.tie is None:
+        network: Reasoner = MarkovNetwork(rules, sensed)
+    else:
+        from sensecert_reasoning.soft import SoftLogic
+
+        network = SoftLogic(rules, sensed, tie=knowledge.tie)
+    return network, sorted(set(sensed).difference(rules.atoms))
+
+
+def _refuse_misspellings(idle: Sequence[str], reasoner: Reasoner, query: str) -> None:
+    """A misspelt name would silently leave the atom that it meant interior."""
+    interior = reasoner.atoms[len(reasoner.sensed) :][:1000]
+    for name in (name for name in idle[:100] if "(" not in name and name not in query):
+        for close in difflib.get_close_matches(name, interior, 1, 0.75):
+            if re.sub(r"\d", "", name) != re.sub(r"\d", "", close):
+                raise InvalidRequestError(
+                    f"{name!r} has an interval but is in no rule, and {close!r} has none; did you mean that?"
+                )
 
 
 def _require_exactly(atoms: Sequence[str], row: Intervals) -> None:

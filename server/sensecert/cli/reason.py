@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 @click.option("--intervals", type=options.TEXT_FILE, required=True, help="JSON Lines; - is standard input.")
 @click.option("--query", required=True, metavar="FORMULA", help="What to bound.")
 @click.option("--evidence", type=click.Path(path_type=Path), help="Ground literals, one a line.")
+@click.option("--psl", is_flag=True, help="Read the rules as soft logic, and bound a truth value.")
+@click.option("--tie", type=float, help="With --psl, how firmly atoms keep to their sensors.  [default: 1]")
 @click.option(
     "--sigmas", default=0.0, help="Widen smoothed sensors' intervals for this L2 radius over sigma."
 )
@@ -42,6 +44,8 @@ def reason(
     intervals: TextIO,
     query: str,
     evidence: Path | None,
+    psl: bool,
+    tie: float | None,
     sigmas: float,
     method: "Method",
     as_json: bool,
@@ -54,7 +58,13 @@ def reason(
     """
     from sensecert.reason import Question, checked
 
-    source, question = _source(rules, evidence), Question(query, sigmas, Threat(**threat), method)
+    if tie is not None and not psl:
+        raise InvalidRequestError("--tie goes with --psl")
+    if psl and tie is None:
+        from sensecert_reasoning.soft import DEFAULT_TIE
+
+        tie = DEFAULT_TIE
+    source, question = _source(rules, evidence, tie), Question(query, sigmas, Threat(**threat), method)
     answers: dict[int, Marginal | InvalidRequestError] = {}
     alike: defaultdict[frozenset[str], dict[int, Intervals]] = defaultdict(dict)
     for number, parse in json_lines(intervals):
@@ -78,7 +88,7 @@ def reason(
         raise SystemExit(1)
 
 
-def _source(rules: Path, evidence: Path | None) -> "Knowledge | Pipeline":
+def _source(rules: Path, evidence: Path | None, tie: float | None) -> "Knowledge | Pipeline":
     from sensecert.reason import Knowledge
     from sensecert_reasoning import parse_program, read_evidence
 
@@ -88,6 +98,8 @@ def _source(rules: Path, evidence: Path | None) -> "Knowledge | Pipeline":
     bayes = rules.suffix == ".toml"
     if evidence and (is_pipeline or bayes):
         raise InvalidRequestError("--evidence goes with a rules file")
+    if tie is not None and (is_pipeline or bayes):
+        raise InvalidRequestError("--psl goes with a rules file; a pipeline names its own reasoner")
     if is_pipeline:
         from sensecert.pipeline import load_pipeline
 
@@ -97,7 +109,7 @@ def _source(rules: Path, evidence: Path | None) -> "Knowledge | Pipeline":
         if not bayes:
             parse_program(text, str(rules))  # its faults are not those of a line of intervals
         facts = read_evidence(evidence) if evidence else {}
-    return Knowledge(text, str(rules), bayes, evidence=tuple(facts.items()))
+    return Knowledge(text, str(rules), bayes, evidence=tuple(facts.items()), tie=tie)
 
 
 def _interval(name: str, value: object) -> Sequence[float]:

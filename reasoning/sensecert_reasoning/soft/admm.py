@@ -1,0 +1,96 @@
+"""The most probable state, by consensus ADMM."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.sparse import csr_array, diags_array
+
+from sensecert_reasoning.arrays import Floats
+from sensecert_reasoning.soft.duality import Duality
+from sensecert_reasoning.soft.hinges import Hinges
+from sensecert_reasoning.soft.polytope import Polytope
+
+_PENALTY = 1.0
+_RELAXATION = 1.7
+# Bounding the error costs as much as several steps.
+_STEPS_PER_CHECK = 25
+_CELLS_PER_BATCH = 1 << 18
+
+
+@dataclass(frozen=True, slots=True)
+class Effort:
+    """The solver stops once its error is provably within `tolerance`, or after `iterations`."""
+
+    tolerance: float = 1e-4
+    iterations: int = 5000
+
+
+@dataclass(frozen=True, eq=False)
+class Solution:
+    """`states` [..., atoms] are provably within `errors` [...], in L2, of the most probable ones."""
+
+    states: Floats
+    errors: Floats
+
+
+class Solver:
+    """Each row has a copy of its atoms, and the copies are driven to agree.
+
+    A copy differs from the consensus only along its row's coefficients, so one multiplier stands for the copy
+    and its duals, and a step is two sparse products.
+    """
+
+    def __init__(self, hinges: Hinges, polytope: Polytope, effort: Effort) -> None:
+        self.hinges, self.polytope, self.effort = hinges, polytope, effort
+        self._duality = Duality(hinges, polytope.rounding)
+        matrix = hinges.matrix
+        copies = _PENALTY * np.bincount(matrix.indices, minlength=matrix.shape[1])[:, None]
+        self._inertia = copies / (1 + copies)
+        self._gather = csr_array(diags_array(1 - self._inertia[:, 0]) @ matrix.T)
+        lengths = np.maximum(matrix.multiply(matrix).sum(axis=1)[:, None], 1)
+        step = _PENALTY / (lengths + _PENALTY * self._duality.give)
+        self._memory, self._shift = step * lengths / _PENALTY, step * hinges.offsets
+        self._scatter = csr_array(diags_array(step[:, 0]) @ matrix)
+
+    def solve(self, targets: Floats) -> Solution:
+        """The states nearest to `targets` [..., atoms], under the rules. Each row stops on its own."""
+        rows = targets.reshape(-1, targets.shape[-1])
+        states, errors = np.empty_like(rows), np.empty(len(rows))
+        width = max(1, _CELLS_PER_BATCH // sum(self.hinges.matrix.shape))
+        for start in range(0, len(rows), width):
+            batch = slice(start, start + width)
+            states[batch], errors[batch] = self._solve(rows[batch].T.copy())
+        return Solution(states.reshape(targets.shape), errors.reshape(targets.shape[:-1]))
+
+    def _solve(self, targets: Floats) -> tuple[Floats, Floats]:
+        found, errors = np.empty_like(targets), np.empty(targets.shape[1])
+        states, multipliers = targets.copy(), np.zeros((len(self._shift), len(errors)))
+        running, left = np.arange(len(errors)), self.effort.iterations
+        while len(running):
+            steps = min(left, _STEPS_PER_CHECK)
+            left -= steps
+            consensus, prices = self._advance(states, multipliers, targets, steps)
+            found[:, running] = allowed = self.polytope.repair(consensus)
+            errors[running], floor = self._duality.distance(allowed, prices, targets)
+            go_on = (errors[running] > np.maximum(self.effort.tolerance, 2 * floor)) & (left > 0)
+            running = running[go_on]
+            states, multipliers, targets = (x.compress(go_on, axis=1) for x in (states, multipliers, targets))
+        return found.T, errors
+
+    def _advance(
+        self, states: Floats, multipliers: Floats, targets: Floats, steps: int
+    ) -> tuple[Floats, Floats]:
+        """Moves the over-relaxed iterates in place, and returns the last plain ones, which are in range."""
+        consensus, prices, pull = states, multipliers, (1 - self._inertia) * targets
+        for _ in range(steps):
+            consensus = self._inertia * states + pull - self._gather @ multipliers
+            np.minimum(np.maximum(consensus, 0, out=consensus), 1, out=consensus)
+            moved = consensus - states
+            prices = self._scatter @ (consensus + moved)
+            prices += self._shift
+            prices += self._memory * multipliers
+            np.minimum(np.maximum(prices, 0, out=prices), self._duality.caps, out=prices)
+            states += _RELAXATION * moved
+            multipliers *= 1 - _RELAXATION
+            multipliers += _RELAXATION * prices
+        return consensus, prices

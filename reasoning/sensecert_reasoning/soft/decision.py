@@ -1,0 +1,93 @@
+"""The choice of the truest class, and the margin that certifies it."""
+
+from collections.abc import Sequence
+from functools import partial
+from pathlib import PurePath
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.sparse import csr_array, eye_array
+
+from sensecert_reasoning.arrays import Bools, Floats
+from sensecert_reasoning.attack import Region, margin_over
+from sensecert_reasoning.box import Bounds, Box, Margin
+from sensecert_reasoning.explanation import Explanation, Tension, explain
+from sensecert_reasoning.names import checked_label
+from sensecert_reasoning.soft.model import ATTACK_BUDGET, SoftModel
+
+# The step of a finite difference, which must be well past the solver's error.
+_NUDGE = 0.05
+_MAX_TENSIONS = 5
+_SLIGHT = 1e-3
+
+
+class SoftDecision:
+    """A `Decider` whose marginals are truth values, and whose margins are differences of them."""
+
+    def __init__(self, model: SoftModel, classes: Sequence[str], atoms: Sequence[int]) -> None:
+        self.classes, self._model, self._atoms = tuple(classes), model, np.array(atoms)
+        self._picks = eye_array(model.size, format="csr")[self._atoms]
+
+    def marginals(self, weights: ArrayLike) -> Floats:
+        return self._model.solve(weights).states[..., self._atoms]
+
+    def bounds(self, label: int, box: Region) -> Bounds:
+        return self._model.bounds(self._picks[[checked_label(label, self.classes)]], 0.0, box)
+
+    def margin(self, label: int, box: Region, *, sign_only: bool = False) -> Margin:
+        """With `sign_only` the value is the same, and the corner is a guess that saves two solves."""
+        return margin_over(box, partial(self._margin, label, sign_only), ATTACK_BUDGET)[0]
+
+    def sides(self, label: int) -> tuple[Bools, Bools]:
+        """Both ends of every sensor that rules link to a class."""
+        checked_label(label, self.classes)
+        component = self._model.structure.component
+        linked = np.isin(component[: self._model.sensed], component[self._atoms])
+        return linked, linked.copy()
+
+    def explain(self, label: int, box: Region, centre: ArrayLike) -> Explanation:
+        margin, worst = margin_over(box, partial(self._margin, label, False), ATTACK_BUDGET)
+
+        def lead(rival: int, weights: Floats) -> Floats:
+            values = self.marginals(weights)
+            return values[:, label] - values[:, rival]
+
+        return explain(margin, worst, centre, lead, self._tensions)
+
+    def _margin(self, label: int, sign_only: bool, box: Box, _budget: int) -> Margin:
+        model = self._model
+        rivals = np.delete(np.arange(len(self.classes)), checked_label(label, self.classes))
+        leads = csr_array(self._picks[np.full_like(rivals, label)] - self._picks[rivals])
+        values, exact = model.least(leads, box)
+        worst = values.argmin(axis=-1)
+        slopes = leads[worst.ravel()].toarray().reshape(*worst.shape, model.size)
+        if not sign_only:
+            # The state is the gradient of a convex function of the targets, so its Jacobian is symmetric:
+            # moving the targets along the lead's own coefficients gives the lead's slope in each of them.
+            centre = (model.targets(box.low) + model.targets(box.high)) / 2
+            ahead, behind = model.solver.solve(
+                np.stack([centre + _NUDGE * slopes, centre - _NUDGE * slopes])
+            ).states
+            slopes = ahead - behind
+        signed = model.structure.signed
+        proved = (leads[worst.ravel()] @ signed @ signed.T).toarray().reshape(slopes.shape)
+        slopes = np.where(proved != 0, proved, slopes)
+        attained = np.take_along_axis(exact, worst[..., None], axis=-1)[..., 0]
+        return Margin(values.min(axis=-1), rivals[worst], slopes[..., : model.sensed] < 0, attained)
+
+    def _tensions(self, weights: Floats) -> tuple[Tension, ...]:
+        """The rules farthest from satisfied by the sensors' own values, with interior atoms as inferred."""
+        model, hinges = self._model, self._model.solver.hinges
+        readings = model.solve(weights).states
+        readings[: model.sensed] = model.targets(weights)[: model.sensed]
+        counted = hinges.hard | (hinges.weights > 0)
+        strengths = np.zeros(len(hinges.sources))
+        np.maximum.at(strengths, hinges.source, (hinges.forms(readings[:, None]) * counted)[:, 0].clip(0, 1))
+        ranked = [
+            (hinges.sources[i], strengths[i]) for i in np.argsort(-strengths, stable=True)[:_MAX_TENSIONS]
+        ]
+        return tuple(
+            Tension(f"{PurePath(rule.place.source).name}:{rule.place.line}", rule.text, float(strength))
+            for rule, strength in ranked
+            if strength > _SLIGHT
+        )

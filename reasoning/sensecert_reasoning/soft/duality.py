@@ -1,0 +1,50 @@
+"""How far any state is from the most probable one, by the duality gap. docs/soft-logic.md derives it."""
+
+import numpy as np
+
+from sensecert_reasoning.arrays import EPSILON, Floats
+from sensecert_reasoning.soft.hinges import Hinges
+
+# A squared hinge lighter than this gets no multiplier, so that its reciprocal cannot overflow.
+_WEIGHTLESS = 1e-100
+
+
+class Duality:
+    """A row's multiplier lies in [0, `caps`], and its cost has the conjugate `give * multiplier^2 / 2`."""
+
+    def __init__(self, hinges: Hinges, rounding: float) -> None:
+        """States are within `rounding`, atom by atom, of ones that satisfy the hard rules exactly."""
+        self._hinges, self._rounding = hinges, rounding
+        curved = hinges.squared & (hinges.weights > _WEIGHTLESS)
+        # A cap is rounded down, since the weight itself is a rounded quotient.
+        linear_caps = np.where(hinges.squared, 0.0, hinges.weights * (1 - EPSILON))
+        self.caps: Floats = np.where(hinges.hard | curved, np.inf, linear_caps)
+        self.give: Floats = np.divide(0.5, hinges.weights, out=np.zeros_like(hinges.weights), where=curved)
+        size = hinges.sizes.sum(axis=1)[:, None]
+        self._form_error = size * rounding + EPSILON * (size + 1) * (size + np.abs(hinges.offsets))
+        self._sum_error = EPSILON * (hinges.sizes.sum(axis=0)[:, None] + 2)
+
+    def distance(self, states: Floats, multipliers: Floats, targets: Floats) -> tuple[Floats, Floats]:
+        """A bound [batch] on the L2 distance to the minimum, and the part of it that is due to rounding."""
+        hinges, multipliers = self._hinges, multipliers.clip(0, self.caps)
+        forms = hinges.forms(states)
+        excess = np.maximum(forms, 0)
+        costs = hinges.weights * np.where(hinges.squared, excess * excess, excess)
+        costs += self.give * multipliers * multipliers / 2
+        slopes = multipliers + hinges.weights * np.where(hinges.squared, 2 * (excess + self._form_error), 1)
+        row_gaps = np.abs(costs - multipliers * forms)
+        row_doubt = slopes * self._form_error + 4 * EPSILON * (costs + multipliers * np.abs(forms))
+
+        pulled = targets - hinges.matrix.T @ multipliers
+        best = pulled.clip(0, 1)
+        atom_gaps = np.abs((states - best) * ((states - pulled) + (best - pulled))) / 2
+        # An atom's gap has the slope `states - pulled` in the state, and `best - states` in `pulled`.
+        pull_error = self._sum_error * (1 + hinges.sizes.T @ multipliers)
+        atom_doubt = (self._rounding + 4 * EPSILON) * (np.abs(states - pulled) + self._rounding + pull_error)
+        atom_doubt += pull_error * (np.abs(states - best) + pull_error)
+
+        doubt = row_doubt.sum(axis=0) + atom_doubt.sum(axis=0)
+        gap = (row_gaps.sum(axis=0) + atom_gaps.sum(axis=0) + doubt) * (
+            1 + EPSILON * (len(forms) + len(states) + 16)
+        )
+        return np.sqrt(2 * gap) + self._rounding * np.sqrt(len(states)), np.sqrt(2 * doubt)

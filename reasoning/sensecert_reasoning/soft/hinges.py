@@ -1,0 +1,99 @@
+"""Ground rules as sparse arrays. States are columns, [atoms, batch], throughout the solver."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from sensecert_reasoning.arrays import Bools, Floats, Ints
+from sensecert_reasoning.errors import Place, RulesError, TooLargeError, suggestion
+from sensecert_reasoning.rules import Rule, Rules
+from sensecert_reasoning.soft.lukasiewicz import Form, forms_of
+
+MAX_LITERALS = 5_000_000
+
+
+@dataclass(frozen=True, eq=False)
+class Hinges:
+    """Row r costs `weights[r] * max(0, matrix[r] @ y + offsets[r])`, with the maximum squared if `squared`.
+
+    A `hard` row has weight 0, and forbids any cost. Entries and offsets are whole numbers. Whatever has one
+    value a row is [rows, 1], except `source`, which indexes `sources`: one instance of each written rule.
+    """
+
+    matrix: "csr_array[np.float64]"
+    offsets: Floats
+    weights: Floats
+    squared: Bools
+    hard: Bools
+    source: Ints
+    sources: tuple[Rule, ...]
+
+    @cached_property
+    def sizes(self) -> "csr_array[np.float64]":
+        """The absolute values of `matrix`."""
+        return abs(self.matrix)
+
+    def forms(self, states: Floats) -> Floats:
+        return np.asarray(self.matrix @ states + self.offsets)
+
+    def distances(self, states: Floats) -> Floats:
+        """Each row's cost [rows, batch] at a weight of 1."""
+        excess = np.maximum(self.forms(states), 0)
+        return np.where(self.squared, excess * excess, excess)
+
+    def energy(self, states: Floats, targets: Floats) -> Floats:
+        """The objective [batch], in units of the tie, leaving the hard rows aside."""
+        costs = (self.weights * self.distances(states)).sum(axis=0)
+        return np.asarray(costs + np.square(states - targets).sum(axis=0) / 2)
+
+
+def compile_hinges(rules: Rules, index: Mapping[str, int], tie: float) -> Hinges:
+    """Weights are divided by `tie`, which moves no minimum and makes the objective 1-strongly convex."""
+    sources: dict[Place, tuple[int, Rule]] = {}
+    forms: list[tuple[Form, Place]] = []
+    literals = 0
+    for rule in rules:
+        sources.setdefault(rule.place, (len(sources), rule))
+        for form in forms_of(rule):
+            forms.append((form, rule.place))
+            literals += len(form.literals)
+        if literals > MAX_LITERALS:
+            raise TooLargeError(f"{rule.place}: found more than {MAX_LITERALS:,} literals in ground clauses")
+    source = np.array([sources[place][0] for _, place in forms], dtype=np.intp)
+    written = tuple(rule for _, rule in sources.values())
+    return Hinges(
+        *as_matrix(forms, index),
+        weights=np.array([rule.weight or 0.0 for rule in written])[source, None] / tie,
+        squared=np.array([rule.squared for rule in written], dtype=np.bool_)[source, None],
+        hard=np.array([rule.weight is None for rule in written], dtype=np.bool_)[source, None],
+        source=source,
+        sources=written,
+    )
+
+
+def as_matrix(
+    forms: Iterable[tuple[Form, Place]], index: Mapping[str, int]
+) -> "tuple[csr_array[np.float64], Floats]":
+    """The coefficients [forms, atoms] and the offsets [forms, 1]."""
+    columns, values, starts, offsets = [], [], [0], []
+    for form, place in forms:
+        for name, holds in form.literals:
+            columns.append(atom_index(name, index, place))
+            values.append(-1.0 if holds else 1.0)
+        starts.append(len(columns))
+        offsets.append(form.least - sum(not holds for _, holds in form.literals))
+    parts = np.array(values), np.array(columns, dtype=np.int32), np.array(starts, dtype=np.int32)
+    matrix = csr_array(parts, shape=(len(offsets), len(index)))
+    matrix.sum_duplicates()
+    matrix.eliminate_zeros()
+    return matrix, np.array(offsets, dtype=np.float64)[:, None]
+
+
+def atom_index(name: str, index: Mapping[str, int], place: Place | str) -> int:
+    if name not in index:
+        advice = suggestion(name, index, "expected a sensed or an interior atom")
+        raise RulesError(f"{place}: found the unknown atom {name!r}; {advice}")
+    return index[name]

@@ -1,0 +1,91 @@
+"""Soft logic as the reasoner."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.sparse import csr_array
+
+from sensecert_reasoning.arrays import Floats
+from sensecert_reasoning.attack import Region
+from sensecert_reasoning.box import Bounds
+from sensecert_reasoning.errors import Place, RulesError
+from sensecert_reasoning.names import require_a_choice, require_distinct
+from sensecert_reasoning.parser import parse_formula
+from sensecert_reasoning.rules import Atom, Rules
+from sensecert_reasoning.soft.admm import Effort, Solution, Solver
+from sensecert_reasoning.soft.decision import SoftDecision
+from sensecert_reasoning.soft.hinges import as_matrix, atom_index, compile_hinges
+from sensecert_reasoning.soft.lukasiewicz import Form, as_clause
+from sensecert_reasoning.soft.model import SoftModel
+from sensecert_reasoning.soft.polytope import Polytope
+
+DEFAULT_TIE = 1.0
+_TIES = (1e-6, 1e6)
+_EFFORT = Effort()
+
+
+class SoftLogic:
+    """Rules compiled once into a convex objective. Immutable, and safe to share between threads.
+
+    `sensed` and `interior` are as in `MarkovNetwork`. Each atom costs `tie / 2` times its squared distance
+    from expit(weight), or from 1/2 if it is interior. What the protocols call a probability is here a truth
+    value in the most probable state.
+    """
+
+    def __init__(
+        self,
+        rules: Rules,
+        sensed: Sequence[str],
+        interior: Sequence[str] | None = None,
+        *,
+        tie: float = DEFAULT_TIE,
+        effort: Effort = _EFFORT,
+    ) -> None:
+        place = Place(rules.source)
+        if not _TIES[0] <= tie <= _TIES[1]:
+            raise RulesError(f"found the tie {tie:g}, expected {_TIES[0]:g} to {_TIES[1]:g}")
+        self.rules, self.tie, self.sensed = rules, tie, rules.open_atoms(sensed)
+        if interior is None:
+            self.atoms = tuple(dict.fromkeys(self.sensed + rules.atoms))
+            require_distinct(self.sensed, "sensed atoms")
+        else:
+            self.atoms = self.sensed + rules.open_atoms(interior)
+            require_distinct(self.atoms, "sensed and interior atoms")
+        if not self.atoms:
+            raise RulesError(f"{place}: found no atom, expected at least one")
+        self._index = {name: index for index, name in enumerate(self.atoms)}
+        hinges = compile_hinges(rules, self._index, tie)
+        self.model = SoftModel(Solver(hinges, Polytope(hinges, place), effort), len(self.sensed))
+
+    def most_probable(self, weights: ArrayLike) -> Solution:
+        """The state [..., atoms] of least cost at weights [..., n], and a bound on the solver's error."""
+        return self.model.solve(weights)
+
+    def marginal(self, query: str, weights: ArrayLike) -> Floats:
+        """The truth value [...] of a query in the most probable state."""
+        form, offset = self._query(query)
+        return np.asarray((self.most_probable(weights).states @ form.toarray()[0] + offset).clip(0, 1))
+
+    def bounds(self, query: str, box: Region) -> Bounds:
+        """Bounds on that truth value, over a box."""
+        form, offset = self._query(query)
+        return self.model.bounds(form, offset, box)
+
+    def decision(self, classes: Sequence[str]) -> SoftDecision:
+        """The choice of the truest among two or more atoms."""
+        require_a_choice(classes)
+        return SoftDecision(self.model, classes, [atom_index(c, self._index, "classes") for c in classes])
+
+    def _query(self, query: str) -> "tuple[csr_array[np.float64], float]":
+        """Coefficients [1, atoms] and an offset: the truth value, before it is clipped to [0, 1]."""
+        place = Place("<query>")
+        formula = Atom(query) if query in self._index else parse_formula(query, place.source, self.rules)
+        for holds in (True, False):
+            if (clause := as_clause(formula, holds)) is not None:
+                form, offsets = as_matrix([(Form(clause), place)], self._index)
+                return (-form, 1 - offsets.item()) if holds else (form, offsets.item())
+        raise RulesError(
+            f"{place}: found {query!r}; in soft logic a query is a conjunction such as `a ^ !b`, "
+            "or a clause such as `a ^ b => c v d`"
+        )
