@@ -90,7 +90,8 @@ def share_out(intervals: Intervals, groups: Sequence[slice]) -> Intervals:
     for group in groups:
         low = intervals.low[group]
         np.minimum(high[group], 1 - (low.sum() - low) + SLACK, out=high[group])
-    return Intervals(intervals.low, high)
+    # Real votes never cross; those that a forecast supposes may add up to more than the draws.
+    return Intervals(intervals.low, np.maximum(high, intervals.low))
 
 
 def _lower_end(counts: Floats, draws: int, level: Floats) -> Floats:

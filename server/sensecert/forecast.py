@@ -59,7 +59,10 @@ def ceiling(pipeline: Pipeline, label: int, request: Request) -> float:
 def _unanimous(pipeline: Pipeline, label: int, otherwise: ArrayLike) -> Floats:
     """Each atom at the end that favours the label, or at `otherwise` where neither end provably does."""
     needs_low, needs_high = pipeline.decision.sides(label)
-    return np.where(needs_low != needs_high, needs_low, otherwise).astype(np.float64)
+    shares = np.where(needs_low != needs_high, needs_low, otherwise).astype(np.float64)
+    for group in pipeline.groups:
+        shares[group] = np.arange(group.start, group.stop) == group.start + shares[group].argmax()
+    return shares
 
 
 def _suppose(proof: Proof, frequencies: Floats, draws: int, levels: Levels) -> Proof:

@@ -5,6 +5,7 @@ import io
 import os
 from dataclasses import dataclass
 from pathlib import Path
+from tokenize import TokenError
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -82,7 +83,7 @@ def read_input(x: Input) -> Tensor | bytes:
             return np.asarray(x).astype(np.float32, "C", casting="same_kind")
     except OSError as error:
         raise InvalidRequestError(f"cannot read the file: {error.strerror}") from None
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, SyntaxError, TokenError) as error:
         raise InvalidRequestError(f"the input is not an array of real numbers: {error}") from None
 
 

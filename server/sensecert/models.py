@@ -71,8 +71,7 @@ def read_model(path: Path) -> Model:
     if len(inputs := _free_inputs(graph)) != 1 or not graph.output:
         raise PipelineError(f"{path.name} has {len(inputs)} inputs; a sensor has one input and an output")
     for node in all_nodes(graph, *proto.functions):
-        training = any(attribute.name == "training_mode" and attribute.i for attribute in node.attribute)
-        if reason := _TRAINING if training else _VOIDING_OPERATORS.get(node.op_type):
+        if reason := _TRAINING if _is_training(node, graph) else _VOIDING_OPERATORS.get(node.op_type):
             raise PipelineError(f"{path.name} would void the certificate: {node.op_type} {reason}")
     return Model(
         path,
@@ -123,6 +122,18 @@ def all_nodes(*bodies: onnx.GraphProto | onnx.FunctionProto) -> Iterator[onnx.No
 def declared_sizes(value: onnx.ValueInfoProto) -> list[int | None]:
     """None where a size is open. Empty if not even the number of axes is declared."""
     return [max(dim.dim_value, 0) or None for dim in value.type.tensor_type.shape.dim]
+
+
+def _is_training(node: onnx.NodeProto, graph: onnx.GraphProto) -> bool:
+    if node.op_type != "Dropout" or not (switch := "".join(node.input[2:])):
+        return any(attribute.name == "training_mode" and attribute.i for attribute in node.attribute)
+    constants = [tensor for tensor in graph.initializer if tensor.name == switch]
+    constants += [
+        each.attribute[0].t
+        for each in all_nodes(graph)
+        if each.op_type == "Constant" and switch in each.output
+    ]
+    return not constants or bool(onnx.numpy_helper.to_array(constants[0]))
 
 
 def _unzip_maps(proto: onnx.ModelProto) -> None:

@@ -59,6 +59,7 @@ class Pipeline:
     atoms: tuple[str, ...]  # the sensed ones, in the order of every per-atom array
     sensors: tuple[Sensor, ...]
     trust: Trust
+    rules_text: str
     reasoner: Reasoner
     decision: Decider
 
@@ -123,6 +124,7 @@ def load_pipeline(location: str | Path) -> Pipeline:
         atoms=atoms,
         sensors=sensors,
         trust=trust,
+        rules_text=rules,
         reasoner=reasoner,
         decision=decision,
     )

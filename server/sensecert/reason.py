@@ -1,6 +1,7 @@
 """Bounds on a formula from intervals that were certified elsewhere: `sensecert reason` and its RPC."""
 
 import difflib
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache

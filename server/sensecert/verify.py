@@ -42,6 +42,8 @@ def faults_in(certificate: Certificate, pipeline: Pipeline) -> list[str]:
 
 def _unproved(c: Certificate, proof: Proof) -> Iterator[str]:
     leader = proof.pipeline.classes[proof.leader]
+    if (c.pipeline, c.method) != (proof.pipeline.name, proof.method):
+        yield f"the pipeline is named {proof.pipeline.name} and its method is {proof.method}"
     if c.leader != leader or c.label not in (None, leader):
         yield f"its counts favour {leader}"
     elif c.label is None and c.radius:

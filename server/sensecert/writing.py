@@ -12,7 +12,7 @@ import onnx
 import tomlkit
 
 from sensecert.errors import PipelineError
-from sensecert.manifest import SensorTable
+from sensecert.manifest import TRUST_KEYS, SensorTable
 from sensecert.models import external_tensors
 from sensecert.pipeline import MANIFEST, find_manifest, load_pipeline
 from sensecert.text import read_text
@@ -104,7 +104,7 @@ def copy_model(source: Path, target: Path) -> None:
 
 def _set_trust(sensor: Any, trust: Trust, atoms: slice) -> None:
     """Writes the keys that change: one number where the atoms agree, else a list, if long a line an atom."""
-    for key in ("scale", "floor", "ceiling"):
+    for key in TRUST_KEYS:
         values = getattr(trust, key)[atoms].tolist()
         if sensor.get(key, SensorTable.model_fields[key].default) == (
             value := values if len(set(values)) > 1 else values[0]

@@ -200,3 +200,13 @@ def test_exactly_the_budget_is_drawn(plane, samples):
 def test_a_nonsensical_setting_is_named(plane, setting):
     with pytest.raises(InvalidRequestError, match=next(iter(setting))):
         plane.certify(at(1), **setting)
+
+
+def test_classes_above_a_categorical_sensors_atoms_stop_early_and_abstain(tmp_path):
+    save_linear(tmp_path / "m.onnx", np.eye(4))
+    sensor = {"model": "m.onnx", "kind": "categorical", "atoms": ["cat", "dog", "car", "bus"]}
+    rules = "exactly_one(cat, dog, car, bus).\nanimal <=> cat v dog.\nvehicle <=> car v bus."
+    classes = ["animal", "vehicle"]
+    with Certifier(save_manifest(tmp_path, [sensor], classes, rules=rules, interior=classes)) as certifier:
+        assert certifier.certify(at(1, 1), radius=0.2).certified
+        assert certifier.certify(at(0), samples=500, alpha=1e-6).abstention.ceiling > SIGMA

@@ -20,6 +20,8 @@ def folder(tmp_path):
         ("pipeline.toml", 'kind = "binary"', 'kindd = "binary"', r"sensors\[1\]: unknown key 'kindd'"),
         ("pipeline.toml", "sigma = 0.5", "", "sigma: this key is required"),
         ("pipeline.toml", "sigma = 0.5", "sigma = -1", "sigma: found -1"),
+        ("pipeline.toml", "sigma = 0.5", "sigma = 1e-25", "sigma: found 1e-25"),
+        ("pipeline.toml", 'kind = "categorical"', 'kind = "categorical"\nceiling = 0', "no world"),
         ("pipeline.toml", "sigma = 0.5", "sigma = nan", "sigma: found nan"),
         ("pipeline.toml", "sigma = 0.5", "sigma = 0,5", "line 3"),
         ("pipeline.toml", "format = 1", "format = 2", "format: found 2"),

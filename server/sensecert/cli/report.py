@@ -7,6 +7,7 @@ from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal
 
 import click
 
+from sensecert.request import Threat
 from sensecert.results import Certificate, Explanation, Marginal
 from sensecert.storage import write_certificate
 
@@ -26,8 +27,18 @@ def row(name: str, width: int, certificate: Certificate) -> str:
     label = c.label or "(abstains)"
     line = f"{name:<{width}}  {label:<16}{round_down(c.radius):>8}{c.samples:>10,}{c.seconds:>9.3f}"
     verdict = {None: "", True: "  holds", False: "  short of the requested radius"}[c.certified]
-    line += f"  {c.abstention.message}" if c.abstention else verdict
+    line += f"  {c.abstention.message}" if c.abstention else verdict + conditions(c.threat)
     return "\n".join([line, *(_explain(c.explanation) if c.explanation else ())])
+
+
+def conditions(threat: Threat) -> str:
+    """What a radius holds against, where that is not the usual attacker."""
+    parts = [
+        threat.attacked and f"only if no sensor but those of {', '.join(threat.attacked)} is attacked",
+        threat.worst is not None and f"only if at most {threat.worst} sensors are attacked",
+        threat.shift and f"also under a shift of {threat.shift:g}",
+    ]
+    return "".join(f"; {part}" for part in parts if part)
 
 
 def failure(name: str, error: Exception, *, as_json: bool) -> None:

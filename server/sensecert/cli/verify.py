@@ -41,11 +41,20 @@ def verify(pipeline: str, certificates: TextIO, given: Path | None, as_json: boo
             faults = [str(error)]
         all_valid &= not faults
         if as_json:
-            click.echo(json.dumps({"line": number, "valid": not faults, "faults": faults}))
+            claim = (
+                {}
+                if faults
+                else {key: getattr(certificate, key) for key in ("label", "radius", "alpha", "threat")}
+            )
+            click.echo(
+                json.dumps({"line": number, "valid": not faults, "faults": faults, **claim}, default=vars)
+            )
         elif faults:
             click.echo(f"line {number}: INVALID: {'; '.join(faults)}")
         else:
-            claim = f"{certificate.label} within {report.round_down(certificate.radius)}"
-            click.echo(f"line {number}: valid: {'it abstains' if certificate.label is None else claim}")
+            c = certificate
+            proved = f"{c.label} within {report.round_down(c.radius)} at alpha {c.alpha:g}"
+            proved += report.conditions(c.threat)
+            click.echo(f"line {number}: valid: {'it abstains' if c.label is None else proved}")
     if not all_valid:
         raise click.ClickException("not every certificate is valid")

@@ -3,11 +3,9 @@
 import re
 from bisect import bisect
 from dataclasses import replace
-from pathlib import Path
 
 from sensecert.errors import InvalidRequestError, as_invalid_request
 from sensecert.pipeline import Pipeline
-from sensecert.text import read_text
 from sensecert_reasoning import MarkovNetwork
 
 _HEADING = re.compile(r"\s*//\s*(\w[\w-]*):(\s|$)")
@@ -19,15 +17,17 @@ def ablations(pipeline: Pipeline) -> dict[str, Pipeline]:
     A comment line `// Name: ...` starts a group. Rules above the first belong to every ablation.
     """
     network = pipeline.reasoner
-    if not isinstance(network, MarkovNetwork) or not (path := Path(network.rules.source)).is_file():
+    if not isinstance(network, MarkovNetwork) or not pipeline.rules_text:
         raise InvalidRequestError(f"{pipeline.name} has no file of Markov logic rules to take groups from")
-    lines = enumerate(read_text(path).split("\n"), 1)
+    lines = enumerate(pipeline.rules_text.split("\n"), 1)
     headings = {number: found[1] for number, line in lines if (found := _HEADING.match(line))}
     starts, names = list(headings), [None, *headings.values()]
     group_of = [names[bisect(starts, rule.place.line)] for rule in network.rules]
     groups = list(dict.fromkeys(filter(None, group_of)))
     if not groups:
-        raise InvalidRequestError(f"{path} has no rule groups; start each with a line such as '// Shapes:'")
+        raise InvalidRequestError(
+            f"{network.rules.source} has no rule groups; start each with a line such as '// Shapes:'"
+        )
 
     kept: dict[str, set[str]] = {"no rule group": set()}
     if len(groups) > 1:

@@ -5,10 +5,12 @@ import time
 from collections import defaultdict
 from collections.abc import Generator, Iterator
 from concurrent.futures import FIRST_EXCEPTION, wait
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
+from sensecert.errors import SensorError
 from sensecert.inputs import Tensor
 from sensecert.pipeline import Pipeline
 from sensecert.sampling.device import Device
@@ -17,6 +19,8 @@ from sensecert.sampling.noise import Entropy, fill_normal
 from sensecert.stop import Stop
 from sensecert.votes import Votes
 from sensecert_reasoning.arrays import Floats
+
+Centres = list[tuple[Network, Tensor]]
 
 
 class LocalSampler:
@@ -29,7 +33,6 @@ class LocalSampler:
         for sensor in pipeline.sensors:
             sharing[sensor.model, sensor.mean, sensor.std].append(sensor)
         self.networks = [Network(sensors, probe, device) for sensors in sharing.values()]
-        self._width = max(math.prod(network.shape) for network in self.networks)
         self.batch = device.workers.start(self._measure_batch(probe[0])).result()
 
     def count_votes(self, x: Tensor, draws: int, stop: Stop) -> Votes:
@@ -57,16 +60,15 @@ class LocalSampler:
     def clean_votes(self, x: Tensor) -> Votes:
         """The sensors' answers with no noise. They certify nothing."""
         counts = self.device.xp.zeros(len(self._pipeline.atoms))
-        for network, centre in zip(self.networks, self._centres(x), strict=True):
+        for network, centre in self._centres(x):
             network.add_votes(centre[None], 1, counts)
         return Votes(self.device.to_host(counts), 1)
 
-    def _centres(self, x: Tensor) -> list[Tensor]:
-        return [self.device.xp.asarray(network.project(x)) for network in self.networks]
+    def _centres(self, x: Tensor) -> Centres:
+        prepared = (network.prepare(x, self._pipeline.sigma) for network in self.networks)
+        return [(network, self.device.xp.asarray(centre)) for network, centre in prepared]
 
-    def _lane(
-        self, centres: list[Tensor], batches: Iterator[int], stop: Stop
-    ) -> Generator[None, None, Floats]:
+    def _lane(self, centres: Centres, batches: Iterator[int], stop: Stop) -> Generator[None, None, Floats]:
         entropy = self.device.entropy()
         counts = self.device.xp.zeros(len(self._pipeline.atoms))
         for rows in batches:
@@ -78,15 +80,14 @@ class LocalSampler:
                 yield
         return np.asarray(self.device.to_host(counts))
 
-    def _perturb(
-        self, centres: list[Tensor], rows: int, entropy: Entropy
-    ) -> Iterator[tuple[Network, Tensor]]:
+    def _perturb(self, centres: Centres, rows: int, entropy: Entropy) -> Iterator[tuple[Network, Tensor]]:
         """Each network's batch, all from one batch of noise: the union bound asks for no independence."""
-        noise = self._scratch(rows * self._width + rows * self._width % 2)
+        size = rows * max(centre.size for _, centre in centres)
+        noise = self._scratch(size + size % 2)
         fill_normal(noise, self._pipeline.sigma, entropy)
-        for network, centre in zip(self.networks, centres, strict=True):
+        for network, centre in centres:
             batch = noise[: rows * centre.size].reshape(rows, *centre.shape)
-            yield network, np.add(batch, centre, out=batch if network is self.networks[-1] else None)
+            yield network, np.add(batch, centre, out=batch if network is centres[-1][0] else None)
         self._spare.append(noise.base)
 
     def _scratch(self, size: int) -> Tensor:
@@ -105,13 +106,15 @@ class LocalSampler:
         def seconds(rows: int) -> float:
             start = time.perf_counter()
             for network, noisy in self._perturb(centres, rows, entropy):
-                network.scores(noisy)
+                with suppress(SensorError):  # a made-up input's faults say nothing of real ones
+                    network.add_votes(noisy, rows, self.device.xp.zeros(len(self._pipeline.atoms)))
             return (time.perf_counter() - start) / len(self.networks)
 
+        width = max(centre.size for _, centre in centres)
         shortest, longest = self.device.step_seconds
         rows = max(self.device.min_batch, *(network.fixed_batch or 1 for network in self.networks))
         step = min(seconds(rows) for _ in range(2))
-        while 2 * rows * self._width <= self.device.max_batch_values and step < longest:
+        while 2 * rows * width <= self.device.max_batch_values and step < longest:
             yield
             doubled = min(seconds(2 * rows) for _ in range(2 if step > shortest else 3))
             if step >= shortest and doubled > 2 * step * 0.97:

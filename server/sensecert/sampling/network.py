@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 import onnx
 
-from sensecert.errors import PipelineError
+from sensecert.errors import PipelineError, SensorError
 from sensecert.inputs import Tensor
 from sensecert.models import declared_sizes
 from sensecert.pipeline import Sensor
@@ -16,6 +16,8 @@ from sensecert.sampling.device import Device
 from sensecert.sampling.narrowing import Narrowed, narrow
 from sensecert.sampling.tally import Scores, tally
 from sensecert_reasoning.arrays import Floats
+
+MAX_ROUNDING = 1e-4  # of a narrowed input, in sigmas
 
 
 class Network:
@@ -29,8 +31,9 @@ class Network:
         model = sensors[0].model
         self.name, self._blame = model.path.name, f"{sensors[0].place}.model: {model.path.name}"
         self._outputs = list(dict.fromkeys(sensor.output for sensor in sensors))
-        self.shape: tuple[int, ...] = probe.shape[1:]  # of what it is fed, which `project` gives
+        self.shape: tuple[int, ...] = probe.shape[1:]  # of what it is fed, which `prepare` gives
         self.narrowed: Narrowed | None = None
+        self._whole: Network  # the form before narrowing
         self.fixed_batch = next(iter(declared_sizes(model.input)), None)
 
         proto = model.load()
@@ -45,15 +48,30 @@ class Network:
         ):
             proto = free
         if narrowed := narrow(proto, self._input, self.shape):
-            self._switch(narrowed.proto, probe, expected, narrowed=narrowed, shape=narrowed.shape)
+            form = {"narrowed": narrowed, "shape": narrowed.shape, "_whole": copy.copy(self)}
+            self._switch(narrowed.proto, probe, expected, **form)
 
-    def project(self, x: Tensor) -> Tensor:
-        """The point that noise is added to."""
+    def prepare(self, x: Tensor, sigma: float) -> tuple["Network", Tensor]:
+        """The form of this network to run on `x`, and the point that its noise is added to."""
+        centre = self._project(x)
+        # A projection mixes features. If one is huge, float32 would round away the others and the noise.
+        if (
+            self.narrowed
+            and math.sqrt(np.square(centre, dtype=np.float64).sum()) * 2**-24 > MAX_ROUNDING * sigma
+        ):
+            return self._whole, x
+        return self, centre
+
+    def _project(self, x: Tensor) -> Tensor:
         return self.narrowed.project(x) if self.narrowed else x
 
     def add_votes(self, batch: Tensor, rows: int, counts: Floats) -> None:
         """Count the first `rows` of `batch`. The rest is padding."""
-        for sensor, padded in zip(self.sensors, self.scores(batch), strict=True):
+        try:
+            outputs = self.scores(batch)
+        except Exception as error:  # onnxruntime's errors share no other base, and their text names files
+            raise SensorError(f"{self.name} failed on a noisy copy of this input") from error
+        for sensor, padded in zip(self.sensors, outputs, strict=True):
             counts[sensor.atoms] += tally(sensor, padded[:rows])
 
     def scores(self, batch: Tensor) -> list[Scores]:
@@ -71,7 +89,7 @@ class Network:
         ]
 
     def _host_scores(self, inputs: Tensor) -> list[Scores]:
-        batch = self._device.xp.asarray(np.stack([self.project(x) for x in inputs]))
+        batch = self._device.xp.asarray(np.stack([self._project(x) for x in inputs]))
         return [self._device.to_host(scores) for scores in self.scores(batch)]
 
     def _switch(
@@ -82,7 +100,7 @@ class Network:
         vars(trial).update(changes)
         try:
             trial._open(faster)
-            same = all(map(self._agree, expected, trial._check(probe)))
+            same = all(map(_agree, self.sensors, expected, trial._check(probe)))
         except PipelineError:
             return False
         if same:
@@ -113,15 +131,21 @@ class Network:
                 )
             if usual.dtype.kind != "f":
                 raise PipelineError(f"{sensor.place}.output: {sensor.output!r} is {usual.dtype}, not scores")
-            if not all(self._agree(usual, np.concatenate([row, usual[1:]])) for row in (alone, last[-1:])):
+            if not all(_agree(sensor, usual, np.concatenate([row, usual[1:]])) for row in (alone, last[-1:])):
                 raise PipelineError(
                     f"{self._blame} would void the certificate: output {sensor.output!r} depends on "
                     "the rest of the batch or on chance; export the model in evaluation mode"
                 )
         return runs[0]
 
-    def _agree(self, expected: Scores, found: Scores) -> bool:
-        """Equal but for rounding: kernels add in another order for another batch size."""
-        rounding = 2e-2 if self.sensors[0].model.low_precision else 1e-3
-        scale = float(np.abs(expected[np.isfinite(expected)]).max(initial=0))
-        return np.allclose(found, expected, rtol=0, atol=rounding * scale, equal_nan=True)
+
+def _agree(sensor: Sensor, expected: Scores, found: Scores) -> bool:
+    """Equal but for rounding: kernels add in another order for another batch size."""
+    coarse = sensor.model.low_precision
+    both = np.array([expected, found], dtype=np.float64)
+    if sensor.model.last_operators[sensor.output] == "Softmax" and not coarse:
+        both = np.log(both.clip(1e-30)) - 1  # a saturated softmax hides changes in its logits
+    # Each column has its own scale, so that one masked with a huge number does not excuse the rest.
+    sizes = np.abs(np.nan_to_num(both[0], posinf=0, neginf=0)).max(axis=0)
+    scale = np.maximum(sizes, np.quantile(sizes, 0.5, method="lower"))
+    return np.allclose(both[1], both[0], rtol=0, atol=(5e-2 if coarse else 1e-3) * scale, equal_nan=True)

@@ -111,3 +111,7 @@ def test_each_example_runs_as_its_readme_says(run, monkeypatch, example):
         result = run(*shlex.split(command))
         assert result.exit_code == 0
         assert result.stdout
+
+
+def test_numbered_names_are_not_taken_for_misspellings(reason):
+    assert reason('{"a": 0.5, "attr_2": 0.5}', rules="a => attr_1.", query="attr_1").exit_code == 0

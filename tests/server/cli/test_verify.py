@@ -20,6 +20,7 @@ def stored():
 def test_a_stored_pipeline_and_its_certificates_open_whole_and_verify(run):
     result = run("verify", PIPELINE, CERTIFICATES)
     assert (result.exit_code, result.stdout.count(": valid: ")) == (0, 4)
+    assert "at alpha 0.001; only if at most 2 sensors are attacked" in result.stdout
     first, abstention, threatened, _ = map(read_certificate, stored())
     assert (first.label, abstention.abstention.reason, threatened.threat.worst) == ("stop", "too_close", 2)
     assert first.explanation.rival == "yield"
@@ -44,6 +45,7 @@ def change(record, path, how):
         (["radius"], lambda radius: radius + 1e-4, "its counts prove"),
         (["label"], "yield", "favour stop"),
         (["alpha"], lambda alpha: alpha / 2, "within its alpha"),
+        (["method"], "magic", "its method is"),
         (["sigma"], 5.0, "for the pipeline"),
         (["digest"], "sha256:0", "for the pipeline"),
         (["certified"], True, "requested radius"),

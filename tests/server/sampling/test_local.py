@@ -68,6 +68,21 @@ def test_a_nan_score_fails_the_request_and_not_the_next(tmp_path):
         ),
         ([("ReduceMean", "x axes", "m"), ("Sub", "x m", "y")], {"axes": [0]}, "rest of the batch"),
         ([("Dropout", "x p on", "y")], {"p": np.float32(0.5), "on": True}, "evaluation mode"),
+        (
+            [("ReduceMean", "x axes", "m"), ("Sub", "x m", "c"), ("Add", "c mask", "y")],
+            {"axes": [0], "mask": np.float32([0, 0, 0, -1e9])},
+            "rest of the batch",
+        ),
+        (
+            [
+                ("ReduceMean", "x axes", "m"),
+                ("Sub", "x m", "c"),
+                ("Add", "c lead", "z"),
+                ("Softmax", "z", "y"),
+            ],
+            {"axes": [0], "lead": np.float32([30, 0, 0, 0])},
+            "rest of the batch",
+        ),
         ([("Reshape", "x to", "y")], {"to": [1, 4]}, "dynamic batch size"),
         ([("Concat", "x x", "y", {"axis": 1})], {}, r"sensors\[0\].atoms: 'y' has 8 columns for 4 atoms"),
         ([("Nonsense", "x", "y")], {}, "does not load in onnxruntime"),
@@ -120,3 +135,10 @@ def test_closed_workers_refuse_work_instead_of_hanging():
     workers.close()
     with pytest.raises(SetupError, match="closed"):
         workers.start(iter(()))
+
+
+def test_a_model_that_fails_on_some_draws_fails_the_request(tmp_path):
+    nodes = [("Cast", "x", "i", {"to": TensorProto.INT64}), ("Gather", "table i", "y")]
+    folder = graph(tmp_path, nodes, table=np.arange(9, dtype=np.float32))
+    with Certifier(folder) as certifier, pytest.raises(SensorError, match=r"^m\.onnx failed on a noisy copy"):
+        certifier.certify(at(8.5))

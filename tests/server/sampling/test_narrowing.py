@@ -94,3 +94,15 @@ def test_votes_match_those_under_noise_on_the_whole_input(tmp_path):
     noisy = x + SIGMA * np.random.default_rng(2).standard_normal((100_000, *SHAPE), np.float32)
     plain = np.bincount(run(proto, noisy).argmax(axis=1), minlength=40)
     assert stats.chi2_contingency(np.array([ours, plain])[:, plain > 20]).pvalue > 1e-6
+
+
+@pytest.mark.parametrize("offset", [1e5, 1e7])
+def test_a_huge_feature_does_not_round_away_the_small_ones(tmp_path, offset):
+    weights = np.zeros((8, 2), np.float32)
+    weights[:2] = [[1, 1], [1, -1]]
+    save_model(tmp_path / "m.onnx", [("MatMul", "x w", "y")], ["y"], shape=(8,), w=weights)
+    sensor = {"model": "m.onnx", "kind": "categorical", "atoms": ["a", "b"], "mean": [offset] + [0] * 7}
+    with Certifier(save_manifest(tmp_path, [sensor], ["a", "b"], (8,), sigma=0.05)) as certifier:
+        certificate = certifier.certify([offset, -0.02, 0, 0, 0, 0, 0, 0], alpha=1e-6)
+    assert certificate.label == "b"
+    assert 0.018 < certificate.radius <= 0.02

@@ -94,3 +94,11 @@ def test_a_request_id_ties_the_two_services_logs_together(plane):
         assert ("x-request-id", "frame-7") in call.trailing_metadata()
         assert eventually(lambda: reasoning.logged("request", request_id="frame-7", rpc="Certify", code="OK"))
         assert eventually(lambda: sensors.logged("request", request_id="frame-7", rpc="Sample"))
+
+
+def test_a_refused_query_names_the_rules_file_without_its_folder(tmp_path, monkeypatch):
+    folder = halfspace(tmp_path / "plane", rules="exactly_one(left, right).")
+    with Server(Settings((folder,), port=0)) as server, Client(server.address) as client:
+        monkeypatch.setattr("sensecert_reasoning.diagram.MAX_WORK", 0)
+        with pytest.raises(InvalidRequestError, match=r"^rules\.mln:1:1: .* too large"):
+            client.reason("left ^ right", {"left": (0.1, 0.2), "right": (0.1, 0.2)}, pipeline="plane")
