@@ -102,8 +102,9 @@ def compare(graph: Graph) -> Iterator[tuple[object, ...]]:
         return name, seconds, theirs / seconds, f"{objective:.4f}", np.linalg.norm(state - best), proved
 
     yield row("pslpython, ADMM", theirs, their_state, "")
+    matched = Effort(tolerance=float(np.linalg.norm(their_state - best)))
     for name, each in (
-        ("ours, tolerance 0.1", SoftLogic(rules, sensed, effort=Effort(0.1))),
+        ("ours, until it proves PSL's accuracy", SoftLogic(rules, sensed, effort=matched)),
         ("ours, default", logic),
     ):
         seconds = median_seconds(lambda each=each: each.most_probable(weights), REPEATS)

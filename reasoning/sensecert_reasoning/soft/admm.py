@@ -3,14 +3,17 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.sparse import csr_array, diags_array
+from scipy.sparse import csr_array
 
 from sensecert_reasoning.arrays import Floats
 from sensecert_reasoning.soft.duality import Duality
 from sensecert_reasoning.soft.hinges import Hinges
 from sensecert_reasoning.soft.polytope import Polytope
 
-_PENALTY = 1.0
+_PENALTIES = (0.1, 1000.0)
+_PENALTY_STEP = 1.3
+# The rows' part of the gap is linear in the error and the atoms' part quadratic, so the first is kept larger.
+_BALANCE = (1.0, 30_000.0)
 _RELAXATION = 1.7
 # Bounding the error costs as much as several steps.
 _STEPS_PER_CHECK = 25
@@ -44,13 +47,9 @@ class Solver:
         self.hinges, self.polytope, self.effort = hinges, polytope, effort
         self._duality = Duality(hinges, polytope.rounding)
         matrix = hinges.matrix
-        copies = _PENALTY * np.bincount(matrix.indices, minlength=matrix.shape[1])[:, None]
-        self._inertia = copies / (1 + copies)
-        self._gather = csr_array(diags_array(1 - self._inertia[:, 0]) @ matrix.T)
-        lengths = np.maximum(matrix.multiply(matrix).sum(axis=1)[:, None], 1)
-        step = _PENALTY / (lengths + _PENALTY * self._duality.give)
-        self._memory, self._shift = step * lengths / _PENALTY, step * hinges.offsets
-        self._scatter = csr_array(diags_array(step[:, 0]) @ matrix)
+        self._transpose = csr_array(matrix.T)
+        self._copies = np.diff(self._transpose.indptr)[:, None]
+        self._lengths: Floats = np.maximum(matrix.multiply(matrix).sum(axis=1)[:, None], 1)
 
     def solve(self, targets: Floats) -> Solution:
         """The states nearest to `targets` [..., atoms], under the rules. Each row stops on its own."""
@@ -64,31 +63,43 @@ class Solver:
 
     def _solve(self, targets: Floats) -> tuple[Floats, Floats]:
         found, errors = np.empty_like(targets), np.empty(targets.shape[1])
-        states, multipliers = targets.copy(), np.zeros((len(self._shift), len(errors)))
-        running, left = np.arange(len(errors)), self.effort.iterations
+        states, multipliers = targets.copy(), np.zeros((len(self._lengths), len(errors)))
+        running, penalty, left = np.arange(len(errors)), np.ones(len(errors)), self.effort.iterations
         while len(running):
             steps = min(left, _STEPS_PER_CHECK)
             left -= steps
-            consensus, prices = self._advance(states, multipliers, targets, steps)
+            consensus, prices = self._advance(states, multipliers, targets, penalty, steps)
             found[:, running] = allowed = self.polytope.repair(consensus)
-            errors[running], floor = self._duality.distance(allowed, prices, targets)
-            go_on = (errors[running] > np.maximum(self.effort.tolerance, 2 * floor)) & (left > 0)
+            gap = self._duality.gap(allowed, prices, targets)
+            errors[running] = gap.distance
+            go_on = (
+                (gap.distance > self.effort.tolerance) & (gap.rows + gap.atoms > gap.rounding) & (left > 0)
+            )
+            if self.hinges.hard.any():
+                gap = self._duality.gap(consensus, prices, targets)  # the repair hides which part lags
+            # A higher penalty closes the rows' part of the gap sooner, and the atoms' part later.
+            change = (gap.rows > _BALANCE[1] * gap.atoms) * 1.0 - (gap.rows < _BALANCE[0] * gap.atoms)
+            penalty = (penalty * _PENALTY_STEP**change).clip(*_PENALTIES)[go_on]
             running = running[go_on]
             states, multipliers, targets = (x.compress(go_on, axis=1) for x in (states, multipliers, targets))
         return found.T, errors
 
     def _advance(
-        self, states: Floats, multipliers: Floats, targets: Floats, steps: int
+        self, states: Floats, multipliers: Floats, targets: Floats, penalty: Floats, steps: int
     ) -> tuple[Floats, Floats]:
         """Moves the over-relaxed iterates in place, and returns the last plain ones, which are in range."""
-        consensus, prices, pull = states, multipliers, (1 - self._inertia) * targets
+        freedom = 1 / (1 + penalty * self._copies)
+        step = penalty / (self._lengths + penalty * self._duality.give)
+        memory = step * self._lengths / penalty
+        consensus, prices = states, multipliers
         for _ in range(steps):
-            consensus = self._inertia * states + pull - self._gather @ multipliers
+            consensus = states + freedom * (targets - states - self._transpose @ multipliers)
             np.minimum(np.maximum(consensus, 0, out=consensus), 1, out=consensus)
             moved = consensus - states
-            prices = self._scatter @ (consensus + moved)
-            prices += self._shift
-            prices += self._memory * multipliers
+            prices = self.hinges.matrix @ (consensus + moved)
+            prices += self.hinges.offsets
+            prices *= step
+            prices += memory * multipliers
             np.minimum(np.maximum(prices, 0, out=prices), self._duality.caps, out=prices)
             states += _RELAXATION * moved
             multipliers *= 1 - _RELAXATION

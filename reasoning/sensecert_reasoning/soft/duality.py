@@ -1,5 +1,7 @@
 """How far any state is from the most probable one, by the duality gap. docs/soft-logic.md derives it."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from sensecert_reasoning.arrays import EPSILON, Floats
@@ -7,6 +9,16 @@ from sensecert_reasoning.soft.hinges import Hinges
 
 # A squared hinge lighter than this gets no multiplier, so that its reciprocal cannot overflow.
 _WEIGHTLESS = 1e-100
+
+
+@dataclass(frozen=True, eq=False)
+class Gap:
+    """The duality gap [batch] in three parts, and the bound that it gives on the L2 distance to the minimum."""
+
+    rows: Floats
+    atoms: Floats
+    rounding: Floats
+    distance: Floats
 
 
 class Duality:
@@ -20,12 +32,12 @@ class Duality:
         linear_caps = np.where(hinges.squared, 0.0, hinges.weights * (1 - EPSILON))
         self.caps: Floats = np.where(hinges.hard | curved, np.inf, linear_caps)
         self.give: Floats = np.divide(0.5, hinges.weights, out=np.zeros_like(hinges.weights), where=curved)
-        size = hinges.sizes.sum(axis=1)[:, None]
+        size: Floats = hinges.sizes.sum(axis=1)[:, None]
         self._form_error = size * rounding + EPSILON * (size + 1) * (size + np.abs(hinges.offsets))
         self._sum_error = EPSILON * (hinges.sizes.sum(axis=0)[:, None] + 2)
 
-    def distance(self, states: Floats, multipliers: Floats, targets: Floats) -> tuple[Floats, Floats]:
-        """A bound [batch] on the L2 distance to the minimum, and the part of it that is due to rounding."""
+    def gap(self, states: Floats, multipliers: Floats, targets: Floats) -> Gap:
+        """It holds for any multipliers, so it does not matter where the solver stopped."""
         hinges, multipliers = self._hinges, multipliers.clip(0, self.caps)
         forms = hinges.forms(states)
         excess = np.maximum(forms, 0)
@@ -39,12 +51,11 @@ class Duality:
         best = pulled.clip(0, 1)
         atom_gaps = np.abs((states - best) * ((states - pulled) + (best - pulled))) / 2
         # An atom's gap has the slope `states - pulled` in the state, and `best - states` in `pulled`.
-        pull_error = self._sum_error * (1 + hinges.sizes.T @ multipliers)
+        pull_error = self._sum_error * (1 + np.asarray(hinges.sizes.T @ multipliers))
         atom_doubt = (self._rounding + 4 * EPSILON) * (np.abs(states - pulled) + self._rounding + pull_error)
         atom_doubt += pull_error * (np.abs(states - best) + pull_error)
 
+        rows, atoms = row_gaps.sum(axis=0), atom_gaps.sum(axis=0)
         doubt = row_doubt.sum(axis=0) + atom_doubt.sum(axis=0)
-        gap = (row_gaps.sum(axis=0) + atom_gaps.sum(axis=0) + doubt) * (
-            1 + EPSILON * (len(forms) + len(states) + 16)
-        )
-        return np.sqrt(2 * gap) + self._rounding * np.sqrt(len(states)), np.sqrt(2 * doubt)
+        total = (rows + atoms + doubt) * (1 + EPSILON * (len(forms) + len(states) + 16))
+        return Gap(rows, atoms, doubt, np.sqrt(2 * total) + self._rounding * np.sqrt(len(states)))

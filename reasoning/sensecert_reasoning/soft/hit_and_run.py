@@ -23,7 +23,7 @@ def sample_states(
     targets = logic.model.targets(weights)[:, None]
     states = polytope.anchor.repeat(chains, axis=1)
     for _ in range(steps if polytope.basis.count_nonzero() else 0):
-        directions = polytope.basis @ rng.standard_normal(states.shape)
+        directions = np.asarray(polytope.basis @ rng.standard_normal(states.shape))
         rates = np.concatenate([polytope.walls @ directions, directions, -directions])
         room = np.concatenate([-(polytope.walls @ states + polytope.offsets), 1 - states, states]).clip(min=0)
         reach = np.divide(room, rates, out=np.zeros_like(room), where=rates != 0)

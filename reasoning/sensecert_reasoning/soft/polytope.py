@@ -4,7 +4,7 @@ from bisect import bisect_left
 from fractions import Fraction
 
 import numpy as np
-from scipy.optimize import linprog
+from scipy.optimize import Bounds, LinearConstraint, milp
 from scipy.sparse import csr_array, diags_array, eye_array, hstack, vstack
 
 from sensecert_reasoning.arrays import EPSILON, Bools, Floats
@@ -13,7 +13,6 @@ from sensecert_reasoning.soft.elimination import ONE, eliminate
 from sensecert_reasoning.soft.hinges import Hinges
 
 MAX_HARD_ROWS = 20_000
-_INFEASIBLE = 2  # linprog's status
 
 
 class Polytope:
@@ -40,7 +39,7 @@ class Polytope:
         self.basis, self.origin = _affine_hull(rows[np.flatnonzero(~loose)], offsets[~loose], place)
         # For any y in the unit cube, these bound the rounding of one coordinate on the hull and of one wall.
         lengths = np.diff(self.basis.indptr) + 3
-        reach = abs(self.basis).sum(axis=1) + np.abs(self.origin[:, 0])
+        reach: Floats = abs(self.basis).sum(axis=1) + np.abs(self.origin[:, 0])
         self.rounding = EPSILON * (float((lengths * reach).max(initial=0)) + 4 * float(reach.max(initial=1)))
         size = abs(self.walls).sum(axis=1)[:, None] + np.abs(self.offsets)
         self._doubt = size * (self.rounding + EPSILON * (size + 2) * reach.max(initial=1))
@@ -62,9 +61,7 @@ def _require_feasible(hinges: Hinges) -> None:
 
     def conflicts(last: int) -> bool:
         rows = hard[: last + 1]
-        nothing = np.zeros(hinges.matrix.shape[1])
-        found = linprog(nothing, hinges.matrix[rows], -hinges.offsets[rows, 0], bounds=(0, 1))
-        return found.status == _INFEASIBLE
+        return _maximise(0, hinges.matrix[rows], -hinges.offsets[rows, 0], Bounds(0, 1)) is None
 
     if conflicts(len(hard) - 1):
         rule = hinges.sources[hinges.source[hard[bisect_left(range(len(hard)), True, key=conflicts)]]]
@@ -78,20 +75,22 @@ def _interior(rows: "csr_array[np.float64]", offsets: Floats, place: Place) -> t
     """Which rows can be strict, and the point that leaves the most room at all of those."""
     count, atoms = rows.shape
     # With the polytope scaled by a free factor, every row that can have any room can have a room of 1.
-    scaled = linprog(
-        np.repeat([0, -1], [atoms + 1, count]),
-        hstack([rows, csr_array(offsets[:, None]), eye_array(count)]),
-        np.zeros(count),
-        bounds=[(0, None)] * atoms + [(1, None)] + [(0, 1)] * count,
-    )
-    if scaled.x is None:
+    sizes = [atoms, 1, count]
+    limits = Bounds(np.repeat([0, 1, 0], sizes), np.repeat([np.inf, np.inf, 1], sizes))
+    cone = csr_array(hstack([rows, csr_array(offsets[:, None]), eye_array(count)]))
+    if (scaled := _maximise(count, cone, np.zeros(count), limits)) is None:
         raise _too_thin(place)
-    loose = scaled.x[atoms + 1 :] > 0.5
-    room = csr_array(loose[:, None].astype(np.float64))
-    centre = linprog(np.repeat([0, -1], [atoms, 1]), hstack([rows, room]), -offsets, bounds=(0, 1))
-    if centre.x is None:
+    loose = scaled[-count:] > 0.5
+    padded = csr_array(hstack([rows, csr_array(loose[:, None] * 1.0)]))
+    if (centre := _maximise(1, padded, -offsets, Bounds(0, 1))) is None:
         raise _too_thin(place)
-    return loose, centre.x[:atoms]
+    return loose, centre[:atoms]
+
+
+def _maximise(last: int, rows: "csr_array[np.float64]", most: Floats, limits: Bounds) -> Floats | None:
+    """The x with `rows @ x <= most` whose `last` entries have the largest sum, if there is one."""
+    costs = np.repeat([0.0, -1.0], [rows.shape[1] - last, last])
+    return milp(costs, constraints=LinearConstraint(rows, ub=most), bounds=limits).x
 
 
 def _affine_hull(

@@ -81,4 +81,4 @@ def least_values(
     tolerance = solver.effort.tolerance
     exact = (agreed | (swing <= tolerance)) & (found.errors.max(axis=0) <= tolerance)[:, None]
     rounding = EPSILON * (atoms + 16) * (sizes.sum(axis=1) + swing)
-    return np.maximum(ball, corners) - rounding, exact
+    return np.maximum(ball, np.asarray(corners)) - rounding, exact
