@@ -13,7 +13,7 @@ _WEIGHTLESS = 1e-100
 
 @dataclass(frozen=True, eq=False)
 class Gap:
-    """The duality gap [batch] in three parts, and the bound that it gives on the L2 distance to the minimum."""
+    """The duality gap [batch] in three parts, and the resulting bound on the L2 distance to the minimum."""
 
     rows: Floats
     atoms: Floats
