@@ -35,7 +35,7 @@ class SoftDecision:
         return self._model.bounds(self._picks[[checked_label(label, self.classes)]], 0.0, box)
 
     def margin(self, label: int, box: Region, *, sign_only: bool = False) -> Margin:
-        """With `sign_only` the value is the same, and the corner is a guess that saves two solves."""
+        """With `sign_only` the value is the same, but a positive one's corner is only a guess."""
         return margin_over(box, partial(self._margin, label, sign_only), ATTACK_BUDGET)[0]
 
     def sides(self, label: int) -> tuple[Bools, Bools]:
@@ -61,7 +61,7 @@ class SoftDecision:
         values, exact = model.least(leads, box)
         worst = values.argmin(axis=-1)
         slopes = leads[worst.ravel()].toarray().reshape(*worst.shape, model.size)
-        if not sign_only:
+        if not (sign_only and (values > 0).all()):
             # The state is the gradient of a convex function of the targets, so its Jacobian is symmetric:
             # moving the targets along the lead's own coefficients gives the lead's slope in each of them.
             centre = (model.targets(box.low) + model.targets(box.high)) / 2

@@ -109,6 +109,14 @@ def test_the_ball_is_nearly_reached_and_unlinked_sensors_cost_nothing():
     assert [side.tolist() for side in decision.sides(0)] == [[True] * 3 + [False] * 2] * 2
 
 
+def test_a_margin_that_fails_names_the_harmful_end_of_each_sensor():
+    rules = parse_rules("exactly_one(a, b, c).\n1 a => d ^2\n1 b => e ^2")
+    box = Box.from_probabilities([0.3, 0.3, 0, 0, 0], [0.6, 0.6, 0.1, 0.2, 0.2])
+    margin = SoftLogic(rules, list("abcde")).decision(["a", "b"]).margin(0, box, sign_only=True)
+    assert margin.value < 0
+    assert margin.corner[[0, 1, 3, 4]].tolist() == [False, True, False, True]
+
+
 def test_a_long_chain_of_implications_has_exact_bounds():
     names = [f"x{i}" for i in range(2000)]
     rules = parse_rules("\n".join(f"0.5 x{i} => x{i + 1} ^2" for i in range(1999)))
