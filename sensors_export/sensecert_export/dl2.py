@@ -1,0 +1,116 @@
+"""Formulas over a network's outputs as losses that are zero exactly where they hold (DL2, Fischer et al.).
+
+As a formula, an atom holds when its output is above one half. In a comparison it stands for the output.
+"""
+
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from sensecert_reasoning.syntax import (
+    Arithmetic,
+    Comparison,
+    Connective,
+    Constant,
+    Op,
+    Proposition,
+    Sentence,
+    Term,
+    Variable,
+)
+
+THRESHOLD = 0.5
+TIE = 1.0  # the loss of two equal sides that must differ; any positive number would do
+
+_ARITHMETIC: dict[str, Callable[..., Tensor]] = {
+    "+": operator.add,
+    "-": operator.sub,
+    "*": operator.mul,
+    "/": operator.truediv,
+    "neg": operator.neg,
+    "abs": operator.abs,
+}
+
+
+class Losses(NamedTuple):
+    """Of a formula and of its negation. At every point one is zero and the other is positive."""
+
+    to_satisfy: Tensor
+    to_violate: Tensor
+
+    def __invert__(self) -> "Losses":
+        return Losses(self.to_violate, self.to_satisfy)
+
+
+def losses(sentence: Sentence, atoms: Sequence[str], outputs: Tensor) -> Losses:
+    """Two losses [...] of a ground sentence, at probabilities `outputs` [..., atoms]."""
+    return _Translation(dict(zip(atoms, outputs.unbind(-1), strict=True)), outputs[..., 0]).of(sentence)
+
+
+class _Translation:
+    def __init__(self, outputs: Mapping[str, Tensor], like: Tensor) -> None:
+        self._outputs, self._like = outputs, like
+
+    def of(self, sentence: Sentence) -> Losses:
+        match sentence:
+            case Proposition(name):
+                return _positive(self._outputs[name] - THRESHOLD)
+            case Comparison(relation, (left, right)):
+                return _comparison(relation, self._value(left) - self._value(right))
+            case Connective(op, operands):
+                return _connective(op, [self.of(operand) for operand in operands])
+        raise TypeError(f"{sentence.place}: found a sentence that is not ground")
+
+    def _value(self, term: Term) -> Tensor:
+        match term:
+            case Variable(name):
+                return self._outputs[name]
+            case Constant(name):
+                return torch.full_like(self._like, float(name))
+            case Arithmetic(operation, operands):
+                return _ARITHMETIC[operation](*map(self._value, operands))
+
+
+def _positive(gap: Tensor) -> Losses:
+    return Losses((-gap).relu() + TIE * (gap == 0), gap.relu())
+
+
+def _comparison(relation: str, gap: Tensor) -> Losses:
+    if relation in ("=", "!="):
+        found = Losses(gap.abs(), TIE * (gap == 0).to(gap.dtype))
+    else:
+        found = _positive(gap if relation in (">", "<=") else -gap)
+    return ~found if relation in ("!=", "<=", ">=") else found
+
+
+def _connective(op: Op, operands: list[Losses]) -> Losses:
+    match op:
+        case Op.NOT:
+            return ~operands[0]
+        case Op.AND:
+            return _at_least(len(operands), operands)
+        case Op.OR:
+            return _at_least(1, operands)
+        case Op.IMPLIES:
+            return _at_least(1, [~operands[0], operands[1]])
+        case Op.IFF:
+            return ~_connective(Op.EXACTLY_ONE, operands)
+        case Op.AT_MOST_ONE:
+            return ~_at_least(2, operands)
+        case Op.EXACTLY_ONE:
+            return _at_least(2, [_at_least(1, operands), ~_at_least(2, operands)])
+
+
+def _at_least(count: int, operands: list[Losses]) -> Losses:
+    """The sum over the cheapest operands that settle it.
+
+    For "or" this is the least loss. DL2 takes the product, which can underflow to a false zero.
+    """
+    to_satisfy, to_violate = (torch.stack(side, -1).sort().values for side in zip(*operands, strict=True))
+    impossible = TIE * (count > len(operands))
+    return Losses(
+        to_satisfy[..., :count].sum(-1) + impossible, to_violate[..., : len(operands) - count + 1].sum(-1)
+    )
