@@ -37,6 +37,7 @@ class Finishing:
 
     fit: bool = True  # hold some groups back, and fit the sensors' trust on them
     samples: int = 2000  # draws for each held-back example
+    radii: tuple[float, ...] = FitSettings.radii  # to fit for, in sigmas
     retrain: bool = False  # after fitting, train again on all the data, and keep the trust
     fold: bool = False  # put the reasoner inside the graph
 
@@ -55,11 +56,11 @@ def train_pipeline(
     on from there. Returns the fit of the trust; without attributes there is none to fit.
     """
     out, finishing = Path(out), finishing or Finishing()
+    settings = FitSettings(finishing.radii)
     require_free(out)
     _require_a_match(data, knowledge, network)
-    if training.augmentation and not (
-        len(shape := data.spec.shape) == 3 and shape[0] in (1, 3) and data.spec.range == (0, 1)
-    ):
+    are_images = data.spec.shape[:-2] in ((1,), (3,)) and data.spec.range == (0, 1)
+    if training.augmentation and not are_images:
         raise InvalidRequestError(f"augmentation needs images [channels, H, W] in [0, 1]; found {data.spec}")
     if knowledge.interior:
         log.info(
@@ -68,18 +69,14 @@ def train_pipeline(
         )
     everything = np.ones(len(data), dtype=np.bool_)
     held = _hold_back(data) if finishing.fit and knowledge.attributes else ~everything
-    states, identity = (
-        out.with_name(f"{out.name}.partial"),
-        _identity(data, knowledge, network, training, held),
-    )
+    states = out.with_name(f"{out.name}.partial")
+    identity = _identity(data, knowledge, network, training, held)
 
     def trained(rows: Bools, folder: Path) -> Path:
         log.info("training on %d examples (%s)", rows.sum(), best_device())
         fresh, checkpoint = copy.deepcopy(network), Checkpoint(states / f"{folder.name}.pt", identity)
-        inputs, labels, worlds = map(
-            torch.from_numpy, (data.inputs[rows], data.labels[rows], knowledge.truth)
-        )
-        train(fresh, inputs, labels, worlds, training, checkpoint)
+        inputs, labels = torch.from_numpy(data.inputs[rows]), torch.from_numpy(data.labels[rows])
+        train(fresh, inputs, labels, torch.from_numpy(knowledge.truth), training, checkpoint)
         return export_pipeline(folder, out.name, fresh, knowledge, data.spec, training.sigma)
 
     with tempfile.TemporaryDirectory() as name:
@@ -88,7 +85,7 @@ def train_pipeline(
         if held.any():
             log.info("fitting trust on %d held-back examples", held.sum())
             examples, fitted = _subset(data, held, knowledge), scratch / "fitted"
-            fit = fit_pipeline(folder, examples, fitted, FitSettings(), samples=finishing.samples)
+            fit = fit_pipeline(folder, examples, fitted, settings, samples=finishing.samples)
             folder = trained(everything, scratch / "second") if finishing.retrain else folder
         trust = fit.selection.trust if fit else load_pipeline(folder).trust
         (fold_pipeline if finishing.fold else write_pipeline)(folder, out, trust)

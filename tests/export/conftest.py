@@ -14,21 +14,18 @@ def seeded_on_one_thread():
 
 
 @pytest.fixture
-def write_signs(tmp_path):
-    """Writes an .npz file of random pictures: 12 classes, 5 groups of each, 2 images a group."""
-    from sensecert_export.roadsign import KNOWLEDGE
-
-    def write(**changes):
-        random = np.random.default_rng(0)
-        groups = random.permutation(120) // 2
-        arrays = {
-            "images": random.integers(256, size=(120, 32, 32, 3), dtype=np.uint8),
-            "labels": groups % 12,
-            "groups": groups,
-            "classes": np.array(KNOWLEDGE.classes),
-        } | changes
-        path = tmp_path / "signs.npz"
-        np.savez(path, **{name: array for name, array in arrays.items() if array is not None})
-        return path
-
-    return write
+def colours(tmp_path):
+    """An .npz file of 8x8 pictures of three colours, in groups of two, with rules.mln beside it."""
+    groups = np.arange(90) // 2
+    labels = groups % 3
+    images = 150 * np.eye(3)[labels][:, None, None] + np.random.default_rng(0).integers(
+        50, size=(90, 8, 8, 3)
+    )
+    path = tmp_path / "colours.npz"
+    np.savez(
+        path, images=images.astype(np.uint8), labels=labels, groups=groups, classes=["red", "green", "blue"]
+    )
+    path.with_name("rules.mln").write_text(
+        "exactly_one(red, green, blue).\nred => warm.\nblue => !warm.\n1.5 green => calm\n"
+    )
+    return path

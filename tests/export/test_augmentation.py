@@ -6,7 +6,7 @@ import torch
 from sensecert_export.augmentation import Augmentation
 
 NAMES = [field.name for field in fields(Augmentation)]
-NOTHING = Augmentation(**dict.fromkeys(NAMES, 0.0))
+NOTHING = Augmentation.only()
 
 
 def test_only_symmetric_images_are_mirrored():

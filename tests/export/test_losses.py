@@ -3,44 +3,54 @@ import torch
 from torch.distributions import Bernoulli, Categorical, kl_divergence
 from torch.nn import functional
 
-from sensecert_export.losses import ATTRIBUTE_LOSS, Objective, estimated_radii
-from sensecert_export.networks import Logits
-from sensecert_export.roadsign import KNOWLEDGE
+from sensecert_export.losses import ATTRIBUTE_LOSS, Batch, Consistency, CrossEntropy, Radius, estimated_radii
+from sensecert_export.recipes.roadsign import KNOWLEDGE
 
-WORLDS = KNOWLEDGE.worlds()
-LABELS = torch.arange(12)
+WORLDS = torch.tensor(KNOWLEDGE.truth, dtype=torch.float32)
+
+
+def batch_of(logits, truth=WORLDS):
+    return Batch(torch.empty(0), logits, truth, WORLDS)
 
 
 @pytest.fixture
 def logits():
-    return Logits(torch.randn(12, 4, 12), torch.randn(12, 4, 13))
+    return torch.randn(12, 4, 25)
 
 
 def test_gaussian_training_is_cross_entropy(logits):
-    labels = LABELS.repeat_interleave(4)
-    classes, attributes = (x.flatten(0, 1) for x in logits)
-    attribute_loss = 13 * functional.binary_cross_entropy_with_logits(attributes, WORLDS[labels, 12:])
-    expected = functional.cross_entropy(classes, labels) + ATTRIBUTE_LOSS * attribute_loss
-    torch.testing.assert_close(Objective()(logits, LABELS, WORLDS), expected)
+    labels, flat = torch.arange(12).repeat_interleave(4), logits.flatten(0, 1)
+    attribute_loss = 13 * functional.binary_cross_entropy_with_logits(flat[:, 12:], WORLDS[labels, 12:])
+    expected = functional.cross_entropy(flat[:, :12], labels) + ATTRIBUTE_LOSS * attribute_loss
+    torch.testing.assert_close(CrossEntropy()(batch_of(logits)), expected)
+
+
+def test_an_unknown_truth_teaches_nothing(logits):
+    truth = WORLDS.clone()
+    truth[0], truth[1, 20] = torch.nan, torch.nan
+    CrossEntropy()(batch_of(logits.requires_grad_(), truth)).backward()
+    assert torch.equal((logits.grad == 0).all(1), truth.isnan())
 
 
 def test_consistency_is_the_divergence_from_the_mean_prediction(logits):
     def divergence(each):
         return kl_divergence(type(each)(each.probs.mean(1, keepdim=True).expand_as(each.probs)), each)
 
-    classes = divergence(Categorical(logits=logits.class_logits))
-    attributes = divergence(Bernoulli(logits=logits.attribute_logits)).sum(-1)
-    added = Objective(consistency=1)(logits, LABELS, WORLDS) - Objective()(logits, LABELS, WORLDS)
-    torch.testing.assert_close(added, (classes + ATTRIBUTE_LOSS * attributes).mean())
+    classes = divergence(Categorical(logits=logits[..., :12]))
+    attributes = divergence(Bernoulli(logits=logits[..., 12:])).sum(-1)
+    torch.testing.assert_close(
+        Consistency(1)(batch_of(logits)), (classes + ATTRIBUTE_LOSS * attributes).mean()
+    )
 
 
 @pytest.mark.parametrize("distance", [0.0, 0.5, 1.5])
 def test_sensors_at_one_distance_from_their_boundaries_give_that_radius(distance):
     rates = torch.special.ndtr(distance * (2 * WORLDS - 1))
-    assert estimated_radii(rates, LABELS, WORLDS).tolist() == pytest.approx([distance] * 12, abs=0.02)
+    assert estimated_radii(rates, WORLDS, WORLDS).tolist() == pytest.approx([distance] * 12, abs=0.02)
 
 
-def test_saturated_sensors_have_finite_gradients(logits):
-    saturated = Logits(*((1000 * x[:, :1]).requires_grad_() for x in logits))
-    Objective(consistency=3, radius=8)(saturated, LABELS, WORLDS).backward()
-    assert all(x.grad.isfinite().all() for x in saturated)
+@pytest.mark.parametrize("term", [CrossEntropy(), Consistency(), Radius(8)])
+def test_saturated_sensors_have_finite_gradients(logits, term):
+    saturated = (1000 * logits[:, :1]).requires_grad_()
+    term(batch_of(saturated)).backward()
+    assert saturated.grad.isfinite().all()

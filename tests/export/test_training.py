@@ -1,51 +1,61 @@
+import copy
 from dataclasses import replace
 
 import pytest
 import torch
 
-from sensecert_export.dataset import Dataset
+from sensecert.errors import InvalidRequestError
+from sensecert_export import training
+from sensecert_export.checkpoint import Checkpoint
 from sensecert_export.knowledge import Knowledge
-from sensecert_export.losses import Objective
-from sensecert_export.networks import Convolution, SensorNetwork
-from sensecert_export.training import Training, add_noise, best_device, train
-from sensecert_export.validation import count_votes
+from sensecert_export.losses import Consistency, CrossEntropy, Radius
+from sensecert_export.networks import build_network
+from sensecert_export.training import Training, add_noise, best_device, score, train
 
-COLOURS = Knowledge(("warm",), {"red": ("warm",), "green": (), "blue": ()}, rules="")
-SHORT = Training(sigma=0.25, steps=80, batch=16, draws=4, learning_rate=0.02)
-
-
-@pytest.fixture
-def colours():
-    labels = torch.arange(30) % 3
-    images = 0.6 * torch.eye(3)[labels].view(-1, 3, 1, 1) + 0.2 * torch.rand(30, 3, 8, 8)
-    return Dataset(images, labels, torch.arange(30), COLOURS.classes).to(best_device())
+COLOURS = Knowledge.from_table(["red", "green", "blue"], {"warm": ["red"]})
+WORLDS, LABELS = torch.tensor(COLOURS.truth), torch.arange(30) % 3
+INPUTS = 2 * torch.eye(3)[LABELS]
+SHORT = Training(sigma=0.25, steps=40, batch=16, learning_rate=0.02)
 
 
-def trained(data, training, teacher=None):
-    network = SensorNetwork(
-        side=8, patch=2, stem_channels=4, convolutions=[Convolution(8)], dense=[16], classes=3, attributes=1
-    )
-    train(network, data, COLOURS, training, teacher)
-    return network
+@pytest.mark.parametrize("extra", [(), (Consistency(),), (Radius(8),)])
+def test_every_sensor_learns_to_vote_under_noise(extra):
+    network = build_network(COLOURS, (3,))
+    train(network, INPUTS, LABELS, WORLDS, replace(SHORT, terms=(CrossEntropy(), *extra)))
+    logits = score(network, add_noise(INPUTS.to(best_device()), SHORT.sigma, 20)).cpu()
+    assert (logits[..., :3].argmax(2) == LABELS[:, None]).all()
+    assert ((logits[..., 3] > 0) == (LABELS[:, None] == 0)).all()
 
 
-@pytest.mark.parametrize("objective", [Objective(), Objective(consistency=3), Objective(radius=8)])
-def test_every_sensor_learns_to_vote_under_noise(colours, objective):
-    network = trained(colours, replace(SHORT, objective=objective))
-    rates = count_votes(network, colours.images, SHORT.sigma, 100).cpu() / 100
-    assert (rates - COLOURS.worlds()[colours.labels.cpu()]).abs().max() < 0.1
+def test_an_interrupted_run_ends_where_a_whole_one_does(tmp_path, monkeypatch):
+    monkeypatch.setattr(training, "REPORT_SECONDS", 0)
+    monkeypatch.setattr(training, "best_device", lambda: torch.device("cpu"))
+    start, checkpoint, calls = build_network(COLOURS, (3,)), Checkpoint(tmp_path / "state.pt", "run"), []
+
+    def failing_once(batch):
+        calls.append(batch)
+        if len(calls) == 4:
+            raise KeyboardInterrupt
+        return CrossEntropy()(batch)
+
+    def run(checkpoint, seed):
+        torch.manual_seed(seed)
+        network = copy.deepcopy(start)
+        train(network, INPUTS, LABELS, WORLDS, replace(SHORT, steps=6, terms=(failing_once,)), checkpoint)
+        return network.state_dict()
+
+    with pytest.raises(KeyboardInterrupt):
+        run(checkpoint, seed=1)
+    resumed = run(checkpoint, seed=2)
+    assert len(calls) == 4 + 3
+    torch.testing.assert_close(resumed, run(None, seed=1), rtol=0, atol=0)
+    with pytest.raises(InvalidRequestError, match="other data or settings"):
+        run(replace(checkpoint, identity="another"), seed=1)
 
 
-def test_a_student_learns_from_its_teacher_when_the_labels_say_nothing(colours):
-    teacher = trained(colours, SHORT)
-    unlabelled = Dataset(
-        colours.images.repeat(3, 1, 1, 1),
-        colours.labels[:3].repeat_interleave(30),  # every image appears once with each label
-        colours.groups.repeat(3),
-        colours.classes,
-    )
-    student = trained(unlabelled, SHORT, teacher)
-    assert student(colours.images).class_logits.argmax(1).equal(colours.labels)
+def test_a_diverged_run_fails():
+    with pytest.raises(InvalidRequestError, match="the loss is nan"):
+        train(build_network(COLOURS, (3,)), INPUTS * torch.inf, LABELS, WORLDS, replace(SHORT, steps=1))
 
 
 def test_noise_has_the_stated_sigma_and_is_not_clipped():

@@ -26,5 +26,5 @@ RECIPE = Recipe(
         augmentation=Augmentation.only(rotation=0.1, zoom=0.15, shift=0.2, saturation=0.2, gain=0.2),
         symmetric=tuple(range(len(CLASSES))),
     ),
-    evaluation=Settings(samples=10_000, radii=(0, 0.25, 0.5, 0.75, 1, 1.5, 2), limit=1000),
+    evaluation=Settings(samples=10_000, radii=(0, 0.25, 0.5, 0.75), limit=1000),
 )

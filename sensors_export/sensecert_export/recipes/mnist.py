@@ -21,11 +21,11 @@ RECIPE = Recipe(
     load=lambda path, _: load_images(path, SHAPE, CLASSES),
     network=lambda knowledge: build_network(knowledge, SHAPE),
     training=Training(
-        sigma=0.5,
-        steps=12_000,
+        sigma=0.7,
+        steps=8000,
         draws=16,
         terms=(CrossEntropy(), Consistency(3), Radius(8)),
         augmentation=Augmentation.only(rotation=0.1, zoom=0.05, shift=0.05),
     ),
-    evaluation=Settings(radii=(0, 0.5, 1, 1.5, 2), limit=2000),
+    evaluation=Settings(samples=20_000, radii=(0, 0.5, 1, 1.5, 2), limit=2000),
 )

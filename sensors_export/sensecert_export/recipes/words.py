@@ -11,10 +11,10 @@ from sensecert.evaluation import Settings
 from sensecert.inputs import InputSpec
 from sensecert_export.augmentation import Augmentation
 from sensecert_export.knowledge import Knowledge
-from sensecert_export.losses import CrossEntropy
 from sensecert_export.networks import Branches, build_network
 from sensecert_export.recipes import mnist
 from sensecert_export.recipes.recipe import Recipe
+from sensecert_export.trainer import Finishing
 from sensecert_export.training import Training
 from sensecert_export.trunks import mlp
 
@@ -34,11 +34,12 @@ CODES = {
 LENGTH, SIDE, DIGITS = 5, 28, "23456789"
 SHAPE = (1, SIDE, LENGTH * SIDE)
 TRAINING_WORDS = 2049 + 408  # Word10's training and validation sets
-TEST_WORDS = 2000
-# Word50's letters are scaled, turned and moved, over patches of other pictures.
-DISTORTION = Augmentation.only(rotation=0.6, zoom=0.3, shift=0.3)
+TEST_WORDS = 1000
+# Word50's letters are scaled, turned and moved, over patches of other pictures. These amounts leave an MLP on
+# the whole word about as accurate as the paper's.
+DISTORTION = Augmentation.only(rotation=0.5, zoom=0.25, shift=0.25)
 CLUTTER = Augmentation.only(rotation=3.14, shift=1.0)
-CLUTTER_BRIGHTNESS = 0.7
+CLUTTER_BRIGHTNESS = 0.65
 
 _HOLDERS = {
     f"digit{place + 1}_is_{digit}": [word for word, code in CODES.items() if code[place] == digit]
@@ -98,6 +99,8 @@ RECIPE = Recipe(
     Knowledge.from_table(tuple(CODES), {atom: words for atom, words in _HOLDERS.items() if words}),
     load=write_words,
     network=network,
-    training=Training(sigma=0.25, steps=2000, terms=(CrossEntropy(),)),
+    training=Training(sigma=0.5, steps=2000),
+    # Each place's sensor pays for the whole radius, so by 2 sigma the rules trail and would be passed over.
+    finishing=Finishing(samples=500, radii=(0.0, 0.5, 1.0)),
     evaluation=Settings(samples=10_000, radii=(0, 0.12, 0.25, 0.5, 1)),
 )

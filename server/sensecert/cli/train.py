@@ -62,6 +62,9 @@ def _part(text: str) -> tuple[tuple[str, ...], tuple[slice, ...]]:
 @click.option("--learning-rate", default=6e-3, help="At its peak.")
 @click.option("--seed", type=click.IntRange(0, 2**63), default=0)
 @click.option("--fit/--no-fit", default=True, help="Hold examples back, and fit the sensors' trust on them.")
+@click.option(
+    "--radii", type=options.numbers, default="0,1,2", metavar="R,...", help="To fit for, in sigmas."
+)
 @click.option("--retrain", is_flag=True, help="After fitting, train again on all the examples.")
 @click.option("--fold", is_flag=True, help="Put the reasoner inside the graph, giving one sensor.")
 @options.class_map
@@ -75,7 +78,6 @@ def train(data: Path, rules: Path | None, out: Path, class_map: dict[str, str] |
 
         from sensecert.datasets import load_dataset
         from sensecert.evaluation.tables import Table, percents
-        from sensecert.fitting import FitSettings
         from sensecert.inputs import InputSpec
         from sensecert_export.augmentation import Augmentation
         from sensecert_export.knowledge import Knowledge
@@ -106,19 +108,17 @@ def train(data: Path, rules: Path | None, out: Path, class_map: dict[str, str] |
             separate=given["separate"],
             parts=[Part(*part) for part in given["parts"]],
         )
-        finishing = Finishing(**{name: given[name] for name in ("fit", "retrain", "fold")})
+        finishing = Finishing(**{name: given[name] for name in ("fit", "radii", "retrain", "fold")})
         fit = train_pipeline(dataset, knowledge, network, training, out, finishing)
 
-    if fit and fit.class_sensor_alone is not None:
+    if fit and fit.class_sensor_alone is not None and not finishing.fold:
         click.echo(f"Cross-validation chose: {fit.selection.chosen}.")
-        click.echo(
-            f"Certified % of {len(fit.held_out):,} examples that fitting did not see, before any last step:"
-        )
+        click.echo(f"Certified % of {len(fit.held_out):,} examples held out of the fit:")
         rows = [
             ["with knowledge", *percents(fit.after)],
             ["class sensor alone", *percents(fit.class_sensor_alone)],
         ]
-        click.echo(Table(["radius / sigma", *map("{:g}".format, FitSettings.radii)], rows).text())
+        click.echo(Table(["radius / sigma", *map("{:g}".format, finishing.radii)], rows).text())
     click.echo(f"Wrote {click.format_filename(out)}")
 
 

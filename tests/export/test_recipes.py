@@ -1,0 +1,125 @@
+from dataclasses import replace
+from importlib import import_module
+
+import numpy as np
+import onnx
+import pytest
+import torch
+from click.testing import CliRunner
+from PIL import Image
+from safetensors.torch import save_file
+
+from sensecert import Certifier
+from sensecert.cli import main
+from sensecert.cli.train import RECIPES
+from sensecert.evaluation import Settings
+from sensecert.pipeline import BUNDLED, load_pipeline
+from sensecert_export.onnx_export import INPUT, IR_VERSION, OPSET, Served
+from sensecert_export.recipes import cifar10, mnist, primatenet, roadsign, words
+from sensecert_export.trainer import Finishing
+from sensecert_export.trunks import ResNet18
+
+SIGMAS = {"roadsign": 0.25, "roadsign-sigma0.12": 0.12, "roadsign-sigma0.5": 0.5}
+
+
+@pytest.fixture
+def digits(tmp_path):
+    """Each image is all one grey, which tells its label."""
+    labels = np.arange(30) % 10
+    images = np.tile(20 * labels[:, None, None], (1, 28, 28)).astype(np.uint8)
+    np.savez(tmp_path / "digits.npz", images=images, labels=labels)
+    return tmp_path / "digits.npz"
+
+
+@pytest.mark.parametrize("name", RECIPES)
+def test_each_class_of_a_recipe_settles_every_attribute(name):
+    knowledge = import_module(f"sensecert_export.recipes.{name}").RECIPE.knowledge
+    assert knowledge.attributes
+    assert not knowledge.interior
+    assert not np.isnan(knowledge.truth).any()
+
+
+def test_constructed_attributes_are_as_the_paper_describes():
+    of_digits, of_objects = (each.RECIPE.knowledge.truth[:, 10:] for each in (mnist, cifar10))
+    assert (of_digits.sum(0).tolist(), of_digits.sum(1).tolist()) == ([4] * 5, [2] * 10)
+    assert of_objects.shape == (10, 10)
+    assert set(of_objects.sum(0)) <= {3, 4, 5, 6, 7}
+
+
+def test_the_road_sign_worlds_are_the_papers(shared_data):
+    with np.load(shared_data / "roadsign_votes.npz") as file:
+        columns = [file["atoms"].tolist().index(atom) for atom in roadsign.KNOWLEDGE.atoms]
+        np.testing.assert_array_equal(roadsign.KNOWLEDGE.truth, file["worlds"][:, columns])
+
+
+def test_a_recipe_trains_evaluates_and_resumes(digits, tmp_path):
+    def run(*options):
+        usual = [digits, digits, "--out", tmp_path / "out", "--steps", 1, "--samples", 20, "--limit", 3]
+        return CliRunner().invoke(main, ["recipe", "mnist", *map(str, usual), "--no-rules", *options])
+
+    first, again = run(), run()
+    assert "3 examples, 20 draws" in first.stdout
+    assert again.stdout == first.stdout
+    assert ("training" in first.stderr, "training" in again.stderr) == (True, False)
+    assert load_pipeline(tmp_path / "out/mnist").atoms == mnist.CLASSES
+    assert "other settings" in run("--sigma", "1").stderr
+
+
+def test_words_spell_their_codes_and_each_place_has_its_own_sensors(digits, monkeypatch):
+    monkeypatch.setattr(words, "TEST_WORDS", 10)
+    monkeypatch.setattr(words, "CLUTTER_BRIGHTNESS", 0)
+    greys = words.write_words(digits, test=True).inputs[:, 0, 14, 14::28]
+    assert ["".join(f"{grey * 255 / 20:.0f}" for grey in row) for row in greys] == list(words.CODES.values())
+
+    knowledge = words.RECIPE.knowledge
+    network, before = words.network(knowledge).eval(), torch.rand(1, *words.SHAPE)
+    after = before + (torch.arange(140) // 28 == 2)
+    changed = np.array(knowledge.atoms)[(network(before) != network(after))[0]]
+    assert {atom.partition("_")[0] for atom in changed} == {*words.CODES, "digit3"}
+
+
+def test_primatenet_starts_from_published_weights_and_reads_imagenets_folders(tmp_path, monkeypatch):
+    weights = ResNet18().state_dict() | {"fc.bias": torch.zeros(1000)}
+    save_file(weights, tmp_path / "weights")
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *_: tmp_path / "weights")
+    monkeypatch.setattr(primatenet, "SHAPE", (3, 32, 32))
+    for shade, folder in enumerate([*primatenet.SPECIES, "n01440764"]):  # the last is a fish
+        (tmp_path / "imagenet" / folder).mkdir(parents=True)
+        Image.new("RGB", (40, 30), (shade, 0, 0)).save(tmp_path / "imagenet" / folder / "1.JPEG")
+    recipe = replace(
+        primatenet.RECIPE,
+        training=replace(primatenet.RECIPE.training, steps=1, batch=2),
+        finishing=Finishing(fit=False),
+        evaluation=Settings(samples=2),
+    )
+    assert torch.equal(primatenet.pretrained((3, 32, 32))[1].conv1.weight, weights["conv1.weight"])
+    assert recipe.run(tmp_path / "imagenet", tmp_path / "imagenet", tmp_path / "out").examples == 18
+    assert len(load_pipeline(tmp_path / "out/primatenet").atoms) == 25
+
+
+@pytest.mark.parametrize("name", SIGMAS)
+def test_a_bundled_pipeline_matches_the_recipe(name):
+    pipeline = load_pipeline(name)
+    assert (pipeline.name, pipeline.sigma, pipeline.classes) == (name, SIGMAS[name], roadsign.CLASSES)
+    assert (BUNDLED / name / "rules.mln").read_text() == roadsign.KNOWLEDGE.rules
+
+    content = (BUNDLED / name / "sensors.onnx").read_bytes()
+    assert len(content) < 2_000_000
+    assert b".py" not in content
+    model = onnx.load_model_from_string(content)
+    assert (model.ir_version, [opset.version for opset in model.opset_import]) == (IR_VERSION, [OPSET])
+    assert [node.op_type for node in model.graph.node if INPUT in node.input] == ["Conv"]
+    weights = [tensor for tensor in model.graph.initializer if tensor.data_type == onnx.TensorProto.FLOAT]
+    network = Served(roadsign.RECIPE.network(roadsign.KNOWLEDGE), 12)
+    assert sum(np.prod(tensor.dims) for tensor in weights) == sum(p.numel() for p in network.parameters())
+
+
+@pytest.mark.parametrize("name", SIGMAS)
+def test_a_bundled_pipeline_certifies_a_clear_sign_of_each_class(shared_data, name):
+    data = roadsign.RECIPE.load(shared_data / "gtsrb12" / "train.npz", False)
+    with Certifier(name) as certifier:
+        for label, sign in enumerate(data.classes):
+            images = map(data.input, np.flatnonzero(data.labels == label)[::10])
+            certificate = certifier.certify(max(images, key=lambda x: x[:, 8:24, 8:24].std()), samples=500)
+            assert certificate.label == sign
+            assert certificate.radius > SIGMAS[name] / 2

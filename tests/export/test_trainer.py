@@ -1,0 +1,94 @@
+import sys
+
+import numpy as np
+import pytest
+import torch
+from click.testing import CliRunner
+
+from sensecert import Certifier
+from sensecert.cli import main
+from sensecert.datasets import load_dataset
+from sensecert.errors import InvalidRequestError
+from sensecert_export import trainer
+from sensecert_export.knowledge import Knowledge
+from sensecert_export.trainer import Finishing, train_pipeline
+from sensecert_export.training import Training
+
+
+def run(colours, *options):
+    rules, out = colours.with_name("rules.mln"), colours.with_name("mine")
+    usual = ["--rules", rules, "--out", out, "--sigma", 0.25, "--steps", 30, "--batch", 8, "--network", "mlp"]
+    return CliRunner().invoke(main, ["train", *map(str, [colours, *usual, *options])], catch_exceptions=False)
+
+
+def certifies(folder, colours):
+    data = load_dataset(colours)
+    with Certifier(folder) as certifier:
+        found = [certifier.certify(data.input(row), samples=200) for row in (0, 2, 4)]
+    assert [each.label for each in found] == ["red", "green", "blue"]
+    assert min(each.radius for each in found) > 0.25
+    return certifier.pipeline
+
+
+def test_data_and_rules_become_a_pipeline_that_is_never_overwritten(colours, tmp_path):
+    result = run(colours, "--part", "warm=:,0:4")
+    assert "class sensor alone" in result.stdout
+    assert "step 30 of 30" in result.stderr
+    assert "no sensor for calm" in result.stderr
+    pipeline = certifies(tmp_path / "mine", colours)
+    assert (pipeline.name, pipeline.atoms) == ("mine", ("red", "green", "blue", "warm"))
+    assert {path.name for path in tmp_path.iterdir()} == {"colours.npz", "rules.mln", "mine"}
+    assert "already exists" in run(colours).stderr
+
+
+def test_a_module_of_ones_own_is_fitted_on_unseen_groups_and_folded(colours, tmp_path, monkeypatch):
+    data, seen = load_dataset(colours), []
+    knowledge = Knowledge.of(data.classes, colours.with_name("rules.mln").read_text())
+    network = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(192, 4))
+    train, fit = trainer.train, trainer.fit_pipeline
+    monkeypatch.setattr(trainer, "train", lambda *a: seen.append(a[1].numpy()) or train(*a))
+    monkeypatch.setattr(trainer, "fit_pipeline", lambda *a, **k: seen.append(a[1].inputs) or fit(*a, **k))
+    finishing = Finishing(samples=500, retrain=True, fold=True)
+    train_pipeline(data, knowledge, network, Training(0.25, steps=60), tmp_path / "mine", finishing)
+
+    assert certifies(tmp_path / "mine", colours).atoms == data.classes
+    group_of = {x.tobytes(): group for x, group in zip(data.inputs, data.groups, strict=True)}
+    first, held, second = ({group_of[x.tobytes()] for x in inputs} for inputs in seen)
+    assert (len(held), first & held, first | held) == (9, set(), second)
+
+
+def test_a_module_of_the_wrong_width_is_told_the_atoms(colours, tmp_path):
+    data = load_dataset(colours)
+    knowledge = Knowledge.from_table(data.classes, {"warm": ["red"]})
+    with pytest.raises(InvalidRequestError, match=r"\[2, 4\], with the 3 classes and then \['warm'\]"):
+        train_pipeline(data, knowledge, torch.nn.Flatten(), Training(0.25), tmp_path / "mine")
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        (["--sigma", "nan"], "sigma is nan"),
+        (["--draws", "1"], "2 or more"),
+        (["--part", "warm"], "a range for each axis"),
+        (["--rules", "absent.mln"], "cannot read absent.mln"),
+        (["--class-map", "red=rouge,blue=blue"], "the data's class 'rouge'"),
+        (["--shape", "8,8", "--augment"], "augmentation needs images"),
+    ],
+)
+def test_bad_input_is_refused_before_training(colours, tmp_path, options, cause):
+    result = run(colours, *options)
+    assert result.exit_code != 0
+    assert cause in result.stderr
+    assert not list(tmp_path.glob("mine*"))
+
+
+def test_too_few_groups_to_fit_are_refused(colours):
+    with np.load(colours) as file:
+        arrays = dict(file) | {"groups": file["labels"]}
+    np.savez(colours, **arrays)
+    assert "found 3 examples or groups" in run(colours).stderr
+
+
+def test_a_missing_torch_names_the_extra(colours, monkeypatch):
+    monkeypatch.setitem(sys.modules, "torch", None)
+    assert "training needs torch; install sensecert with its `train` extra" in run(colours).stderr
