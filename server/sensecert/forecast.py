@@ -14,6 +14,7 @@ from sensecert_reasoning.arrays import Floats
 
 # How often, at one look and for one atom, the truth may be better than the forecast dares to hope.
 HOPE = 0.001
+SURE = 20.0  # a sensor's weight
 
 
 def within_reach(proof: Proof, radius: float, draws: int, levels: Levels) -> bool:
@@ -51,7 +52,14 @@ def explain_abstention(proof: Proof, *, out_of_time: bool) -> Abstention:
 def ceiling(pipeline: Pipeline, label: int, request: Request) -> float:
     """The radius that unanimous votes for a class would prove."""
     plan = plan_looks(request, pipeline.sigma, has_deadline=False)
-    unanimous = _unanimous(pipeline, label, np.array(pipeline.atoms) == pipeline.classes[label])
+    # Where neither end provably favours the label, try each from a tie.
+    expected = np.array(pipeline.atoms) == pipeline.classes[label]
+    for atom in np.flatnonzero(np.logical_and(*pipeline.decision.sides(label))):
+        if atom not in pipeline.sensed_classes:
+            weights = np.outer([-SURE, SURE], np.arange(len(expected)) == atom)
+            if_false, if_true = pipeline.decision.marginals(weights)[:, label]
+            expected[atom] = if_true > if_false
+    unanimous = _unanimous(pipeline, label, expected)
     pilot, votes = (Votes(unanimous * draws, draws) for draws in (plan.pilot, plan.looks[-1].draws))
     return Proof(pipeline, votes, levels_for(pipeline, pilot, request.alpha)).radius() or 0.0
 
