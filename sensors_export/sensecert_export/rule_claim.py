@@ -1,0 +1,127 @@
+"""A formula over smoothed sensors, for `falsify`: its DL2 losses steer, and intervals give the verdict."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import torch
+from scipy.special import ndtr, ndtri
+
+from sensecert.certifier import Certifier
+from sensecert.confidence import confidence_intervals, share_out, split_alpha
+from sensecert.errors import InvalidRequestError, as_invalid_request
+from sensecert.falsifying.claims import Verdict
+from sensecert.inputs import Tensor
+from sensecert.radius import largest_radius
+from sensecert.request import Request
+from sensecert.stop import Stop
+from sensecert.votes import Votes
+from sensecert_export.constraints import parse_constraints
+from sensecert_export.dl2 import THRESHOLD, losses
+from sensecert_reasoning.arrays import Floats
+from sensecert_reasoning.syntax import (
+    Arithmetic,
+    Comparison,
+    Connective,
+    Constant,
+    Op,
+    Proposition,
+    Sentence,
+    Term,
+    Variable,
+)
+
+HOLDS, BROKEN = "holds", "broken"
+SLACK = 1e-12  # covers the rounding of a probability on its way through probits
+
+Span = tuple[float, float]
+
+
+class RuleHolds:
+    """The smoothed sensors of `atoms`, a pipeline's, satisfy `formula`."""
+
+    def __init__(self, formula: str, atoms: Sequence[str]) -> None:
+        with as_invalid_request():
+            constraints = parse_constraints(formula.strip().removesuffix(".") + ".", atoms, "<rule>")
+        if len(constraints) != 1:
+            raise InvalidRequestError(f"the rule has {len(constraints)} formulas; join them with ^")
+        self._sentence, self._atoms = constraints[0].sentence, atoms
+
+    def prove(self, certifier: Certifier, x: Tensor, request: Request) -> Verdict:
+        pipeline, count = certifier.pipeline, len(self._atoms)
+        levels = split_alpha(request.alpha, np.ones((2, count), np.bool_), Votes.none(count), pipeline.groups)
+        votes = certifier.sampler.count_votes(x, request.samples, Stop())
+        intervals = share_out(confidence_intervals(votes, levels, pipeline.soft), pipeline.groups)
+
+        def truth_within(radius: float) -> bool | None:
+            low = ndtr(ndtri(intervals.low) - radius / pipeline.sigma) - SLACK
+            high = ndtr(ndtri(intervals.high) + radius / pipeline.sigma) + SLACK
+            spans = zip(low.clip(0).tolist(), high.clip(max=1).tolist(), strict=True)
+            return truth(self._sentence, dict(zip(self._atoms, spans, strict=True)))
+
+        if not (holds := truth_within(0.0)):
+            return Verdict(None if holds is None else BROKEN, 0.0, votes.draws)
+        radius = largest_radius(lambda radius: 1 if truth_within(radius) else -1, pipeline.sigma)
+        return Verdict(HOLDS, radius or 0.0, votes.draws)
+
+    def expected(self, at_start: Verdict) -> str:
+        return HOLDS
+
+    def lead(self, certifier: Certifier, expected: str, probits: Floats) -> Floats:
+        found = losses(self._sentence, self._atoms, torch.from_numpy(ndtr(probits)))
+        return np.asarray(found.to_violate - found.to_satisfy)
+
+
+def truth(sentence: Sentence, box: Mapping[str, Span]) -> bool | None:
+    """The value of a ground sentence everywhere in a box of outputs, or None if that is not shown."""
+    match sentence:
+        case Proposition(name):
+            return _compare(">", box[name], (THRESHOLD, THRESHOLD))
+        case Comparison(relation, (left, right)):
+            return _compare(relation, _span(left, box), _span(right, box))
+        case Connective(op, operands):
+            values = [truth(operand, box) for operand in operands]
+            if op is Op.IMPLIES:
+                values[0] = None if values[0] is None else not values[0]
+            # Every connective asks only how many of its operands hold.
+            allowed = {
+                Op.NOT: [0],
+                Op.AND: [len(values)],
+                Op.IFF: [0, 2],
+                Op.AT_MOST_ONE: [0, 1],
+                Op.EXACTLY_ONE: [1],
+            }.get(op, range(1, len(values) + 1))
+            counts = range(values.count(True), len(values) - values.count(False) + 1)
+            outcomes = {count in allowed for count in counts}
+            return outcomes.pop() if len(outcomes) == 1 else None
+    raise TypeError(f"{sentence.place}: found a sentence that is not ground")
+
+
+def _compare(relation: str, left: Span, right: Span) -> bool | None:
+    if left[1] < right[0]:
+        return relation in ("<", "<=", "!=")
+    if left[0] > right[1]:
+        return relation in (">", ">=", "!=")
+    return None
+
+
+def _span(term: Term, box: Mapping[str, Span]) -> Span:
+    """Interval arithmetic, rounded outward. A divisor is always a number other than 0."""
+    match term:
+        case Variable(name):
+            return box[name]
+        case Constant(name):
+            ends = [float(name)]
+        case Arithmetic(operation, operands):
+            (a, b), (c, d) = _span(operands[0], box), _span(operands[-1], box)
+            if operation == "/":
+                ends = [a / c, a / d, b / c, b / d]
+            else:
+                ends = {
+                    "+": [a + c, b + d],
+                    "-": [a - d, b - c],
+                    "*": [a * c, a * d, b * c, b * d],
+                    "neg": [-a, -b],
+                    "abs": [max(a, -b, 0.0), max(-a, b)],
+                }[operation]
+    return math.nextafter(min(ends), -math.inf), math.nextafter(max(ends), math.inf)

@@ -1,0 +1,51 @@
+"""What a search tries to break."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from sensecert.certifier import Certifier
+from sensecert.inputs import Tensor
+from sensecert.request import Request
+from sensecert_reasoning.arrays import Floats
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """With probability 1 - alpha, every input within `radius` gets `answer`. None if nothing was proved."""
+
+    answer: str | None
+    radius: float
+    draws: int
+
+
+class Claim(Protocol):
+    """That the answer to some question about the smoothed pipeline is the same near an input."""
+
+    def prove(self, certifier: Certifier, x: Tensor, request: Request) -> Verdict:
+        """The answer at `x`, from fresh draws."""
+
+    def expected(self, at_start: Verdict) -> str | None:
+        """The answer that is claimed, if there is one."""
+
+    def lead(self, certifier: Certifier, expected: str, probits: Floats) -> Floats:
+        """Positive [rows] where `expected` is the answer, at `probits` [rows, atoms] near the first row."""
+
+
+class SameLabel:
+    """The pipeline keeps the label that it is certified to give at the start."""
+
+    def prove(self, certifier: Certifier, x: Tensor, request: Request) -> Verdict:
+        certificate = certifier.certify(x, **vars(request))
+        return Verdict(certificate.label, certificate.radius, certificate.samples)
+
+    def expected(self, at_start: Verdict) -> str | None:
+        return at_start.answer
+
+    def lead(self, certifier: Certifier, expected: str, probits: Floats) -> Floats:
+        pipeline = certifier.pipeline
+        logs = np.log(pipeline.decision.marginals(pipeline.trust.weights(probits)).clip(1e-300))
+        label = pipeline.classes.index(expected)
+        rivals = np.delete(logs, label, axis=1)
+        return np.asarray(logs[:, label] - rivals[:, rivals[0].argmax()])
