@@ -1,0 +1,66 @@
+"""A table of examples by atoms, as a spreadsheet saves it."""
+
+import csv
+import io
+from pathlib import Path
+
+import numpy as np
+
+from sensecert.datasets.source import DatasetError, blaming
+from sensecert.errors import suggest
+from sensecert.text import read_text
+from sensecert_reasoning import canonical_atom
+from sensecert_reasoning.mining import Observations
+
+_TRUTH = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
+_LABEL, _GROUP = "label", "group"
+_ROLES = {"label": _LABEL, "class": _LABEL, "group": _GROUP}
+
+
+def read_atom_table(path: Path, ignored: tuple[str, ...] = ()) -> Observations:
+    """The header names the atoms. A column `label` or `class` has the class; `group` joins near copies."""
+    header, rows = _read(path)
+    if absent := [name for name in ignored if name not in header]:
+        raise DatasetError(f"{path}: found no column {absent[0]!r}; {suggest(absent[0], header)}")
+    columns: dict[str, list[str]] = {}
+    for index, name in enumerate(header):
+        cells = [row[index] for row in rows.values()]
+        if name in ignored or not (name or any(cells)):
+            continue
+        if not name or (key := _ROLES.get(name.lower(), canonical_atom(name))) in columns:
+            raise DatasetError(f"{path}: column {index + 1} has the heading {name!r}; each needs its own")
+        for line, cell in zip(rows, cells, strict=True):
+            if not cell or (key not in _ROLES and cell.lower() not in _TRUTH):
+                expected = "a name" if key in _ROLES else f"one of {', '.join(_TRUTH)}, or ignore the column"
+                raise DatasetError(f"{path}:{line}: found {cell!r} under {name!r}; expected {expected}")
+        columns[key] = cells
+
+    groups = np.unique(columns.pop(_GROUP), return_inverse=True)[1] if _GROUP in columns else None
+    labels = np.array([canonical_atom(label) for label in columns.pop(_LABEL, ())])
+    classes = list(dict.fromkeys(labels.tolist()))
+    with blaming(path, ValueError):
+        Observations.require_size(len(classes) + len(columns))
+        values = [labels == name for name in classes]
+        values += [[_TRUTH[cell.lower()] for cell in cells] for cells in columns.values()]
+        return Observations((*classes, *columns), np.array(values).T, len(classes), groups)
+
+
+def _read(path: Path) -> tuple[list[str], dict[int, list[str]]]:
+    """The header, and the rows by their line. The separator is the one that gives the last row most cells."""
+    text = read_text(path)
+
+    def split(separator: str) -> dict[int, list[str]]:
+        reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+        rows = ((reader.line_num, [cell.strip() for cell in cells]) for cells in reader)
+        return {line: cells for line, cells in rows if any(cells)}
+
+    last = text.strip().rpartition("\n")[2]
+    with blaming(path, csv.Error):
+        rows = split(max(",;\t", key=lambda mark: len(next(csv.reader([last], delimiter=mark)))))
+    if len(rows) < 2:
+        raise DatasetError(f"{path}: expected a header of atoms, and below it a row for each example")
+    header = rows.pop(min(rows))
+    for line, cells in rows.items():
+        if len(cells) != len(header):
+            raise DatasetError(f"{path}:{line}: found {len(cells)} cells; the header has {len(header)}")
+    return header, rows
