@@ -9,8 +9,10 @@ from sensecert.cli.check import check
 from sensecert.cli.convert import convert
 from sensecert.cli.demo import demo
 from sensecert.cli.evaluate import evaluate, plot
+from sensecert.cli.falsify import falsify
 from sensecert.cli.fit import fit
 from sensecert.cli.init import init
+from sensecert.cli.mine import mine
 from sensecert.cli.reason import reason
 from sensecert.cli.serve import serve
 from sensecert.cli.train import fold, recipe, train
@@ -33,5 +35,22 @@ def main() -> None:
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # its failures arrive as exceptions too
 
 
-for command in (demo, init, check, verify, certify, evaluate, plot, fit, reason, serve, train, recipe, fold, convert):
+for command in (
+    demo,
+    init,
+    check,
+    verify,
+    certify,
+    falsify,
+    evaluate,
+    plot,
+    fit,
+    mine,
+    reason,
+    serve,
+    train,
+    recipe,
+    fold,
+    convert,
+):
     main.add_command(command)
