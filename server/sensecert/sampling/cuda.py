@@ -23,7 +23,7 @@ class CudaDevice(Device):
     name = "cuda"
     xp = cupy
     min_batch = 49  # its doublings divide the default 100,000 draws with little padding
-    step_seconds = (0.0035, 0.0035)
+    step_seconds = (0.004, 0.004)
     max_batch_values = 1 << 25
     one_shape = True  # each new shape makes cuDNN plan again
 
@@ -39,16 +39,13 @@ class CudaDevice(Device):
     def entropy(self) -> Entropy:
         return _CudaEntropy(self._philox)
 
-    def providers(self, proto: onnx.ModelProto) -> list[Any]:
-        half = any(tensor.data_type == onnx.TensorProto.FLOAT16 for tensor in proto.graph.initializer)
+    def providers(self) -> list[Any]:
         options = {
             "use_tf32": 0,  # TF32 would make a GPU replica a slightly different sensor from a CPU one
-            # Tensor cores want channels last. Plain float32 kernels are slower that way.
-            "prefer_nhwc": int(half),
-            "fuse_conv_bias": int(half),
+            "cudnn_conv_algo_search": "HEURISTIC",  # a search would run for every model and trial batch
             "arena_extend_strategy": "kSameAsRequested",
         }
-        return [(CUDA, options), *super().providers(proto)]
+        return [(CUDA, options), *super().providers()]
 
     def open_session(self, proto: onnx.ModelProto) -> onnxruntime.InferenceSession:
         session = super().open_session(proto)

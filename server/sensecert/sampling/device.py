@@ -40,10 +40,10 @@ class Device:
         options.intra_op_num_threads = 1
         options.log_severity_level = FATAL
         return onnxruntime.InferenceSession(
-            proto.SerializeToString(), options, self.providers(proto), enable_fallback=0
+            proto.SerializeToString(), options, self.providers(), enable_fallback=0
         )
 
-    def providers(self, proto: onnx.ModelProto) -> list[Any]:
+    def providers(self) -> list[Any]:
         return ["CPUExecutionProvider"]
 
     def run(
