@@ -7,6 +7,7 @@ from sensecert_reasoning import RulesError, canonical_atom, parse_program
 from sensecert_reasoning.canonical import is_number
 from sensecert_reasoning.errors import suggestion
 from sensecert_reasoning.grammar import Node, parse_trees, text_of
+from sensecert_reasoning.rules import MAX_RULE_WEIGHT
 from sensecert_reasoning.sentences import SentenceReader, kind, parts, spelling
 from sensecert_reasoning.syntax import Arithmetic, Connective, Constant, Op, Sentence, Term, Variable, leaves
 
@@ -49,6 +50,10 @@ class _OutputReader(SentenceReader):
         if marks not in (["WEIGHT"], ["PERIOD"]):
             raise self.unexpected(line, "a formula with either a leading weight or a final period")
         scale, sentence = 1.0 if weight is None else float(str(weight)), self.read(body)[0]
+        if not abs(scale) <= MAX_RULE_WEIGHT:
+            raise RulesError(
+                f"{self.place(line)}: found the weight {scale:g}; the limit is {MAX_RULE_WEIGHT:g}"
+            )
         if scale < 0:
             sentence = Connective(Op.NOT, (sentence,), sentence.place)
         return Constraint(text_of(line, self.text), sentence, abs(scale))

@@ -18,6 +18,11 @@ SMALLEST_RATE = 0.002
 SLOPE = 3.0
 
 
+def probabilities(logits: Tensor, classes: int) -> Tensor:
+    """Of each atom [..., atoms], where the first `classes` compete and the others stand alone."""
+    return torch.cat([logits[..., :classes].softmax(-1), logits[..., classes:].sigmoid()], dim=-1)
+
+
 @dataclass(frozen=True, eq=False)
 class Batch:
     """The atoms are the classes followed by the attributes. NaN marks a truth that is not known."""
@@ -30,8 +35,7 @@ class Batch:
     @cached_property
     def rates(self) -> Tensor:
         """[inputs, atoms]: each atom's probability, averaged over the draws."""
-        classes, attributes = self.split(self.logits)
-        return torch.cat([classes.softmax(-1), attributes.sigmoid()], dim=-1).mean(1)
+        return probabilities(self.logits, len(self.worlds)).mean(1)
 
     def split(self, by_atom: Tensor) -> tuple[Tensor, Tensor]:
         return by_atom[..., : len(self.worlds)], by_atom[..., len(self.worlds) :]

@@ -15,6 +15,7 @@ from torch import nn
 from sensecert.datasets import Dataset, DatasetError
 from sensecert.errors import InvalidRequestError
 from sensecert.fitting import HOLD_OUT_ONE_IN, Fit, FitSettings, fit_pipeline
+from sensecert.inputs import Tensor
 from sensecert.pipeline import load_pipeline
 from sensecert.writing import require_free, write_pipeline
 from sensecert_export.checkpoint import Checkpoint
@@ -22,6 +23,7 @@ from sensecert_export.folding import fold_pipeline
 from sensecert_export.knowledge import Knowledge
 from sensecert_export.pipeline_folder import export_pipeline
 from sensecert_export.training import Training, best_device, train
+from sensecert_export.weak_labels import train_in_stages
 from sensecert_reasoning import canonical_atom
 from sensecert_reasoning.arrays import Bools
 from sensecert_reasoning.learning import assign_folds
@@ -49,16 +51,19 @@ def train_pipeline(
     training: Training,
     out: str | Path,
     finishing: Finishing | None = None,
+    unlabelled: Dataset | None = None,
 ) -> Fit | None:
     """Trains a copy of `network`, which maps a batch to logits [batch, knowledge.atoms], and writes `out`.
 
     `out` appears whole or not at all. Until then the state is kept in `out`.partial, and the same call goes
-    on from there. Returns the fit of the trust; without attributes there is none to fit.
+    on from there. Returns the fit of the trust; without attributes there is none to fit. `unlabelled`
+    serves `training.logic` or `training.weak_labels`.
     """
     out, finishing = Path(out), finishing or Finishing()
     settings = FitSettings(finishing.radii)
     require_free(out)
     _require_a_match(data, knowledge, network)
+    extra = _unlabelled_inputs(unlabelled, data, training)
     are_images = data.spec.shape[:-2] in ((1,), (3,)) and data.spec.range == (0, 1)
     if training.augmentation and not are_images:
         raise InvalidRequestError(f"augmentation needs images [channels, H, W] in [0, 1]; found {data.spec}")
@@ -70,13 +75,14 @@ def train_pipeline(
     everything = np.ones(len(data), dtype=np.bool_)
     held = _hold_back(data) if finishing.fit and knowledge.attributes else ~everything
     states = out.with_name(f"{out.name}.partial")
-    identity = _identity(data, knowledge, network, training, held)
+    identity = _identity(data, knowledge, network, training, held, extra)
 
     def trained(rows: Bools, folder: Path) -> Path:
         log.info("training on %d examples (%s)", rows.sum(), best_device())
         fresh, checkpoint = copy.deepcopy(network), Checkpoint(states / f"{folder.name}.pt", identity)
         inputs, labels = torch.from_numpy(data.inputs[rows]), torch.from_numpy(data.labels[rows])
-        train(fresh, inputs, labels, torch.from_numpy(knowledge.truth), training, checkpoint)
+        worlds, method = torch.from_numpy(knowledge.truth), train_in_stages if training.weak_labels else train
+        method(fresh, inputs, labels, worlds, training, checkpoint, torch.from_numpy(extra))
         return export_pipeline(folder, out.name, fresh, knowledge, data.spec, training.sigma)
 
     with tempfile.TemporaryDirectory() as name:
@@ -84,7 +90,7 @@ def train_pipeline(
         folder = trained(~held, scratch / "first")
         if held.any():
             log.info("fitting trust on %d held-back examples", held.sum())
-            examples, fitted = _subset(data, held, knowledge), scratch / "fitted"
+            examples, fitted = subset(data, held, knowledge), scratch / "fitted"
             fit = fit_pipeline(folder, examples, fitted, settings, samples=finishing.samples)
             folder = trained(everything, scratch / "second") if finishing.retrain else folder
         trust = fit.selection.trust if fit else load_pipeline(folder).trust
@@ -107,6 +113,18 @@ def _require_a_match(data: Dataset, knowledge: Knowledge, network: nn.Module) ->
         )
 
 
+def _unlabelled_inputs(unlabelled: Dataset | None, data: Dataset, training: Training) -> Tensor:
+    if unlabelled is None:
+        if training.weak_labels:
+            raise InvalidRequestError("weak labelling needs unlabelled inputs")
+        return data.inputs[:0]
+    if not (training.logic or training.weak_labels):
+        raise InvalidRequestError("nothing would learn from the unlabelled inputs; choose a kind of logic")
+    if unlabelled.spec != data.spec:
+        raise DatasetError(f"the unlabelled inputs are {unlabelled.spec}; the labelled ones are {data.spec}")
+    return unlabelled.inputs
+
+
 def _hold_back(data: Dataset) -> Bools:
     """Whole groups of every class. Fitting splits them again, so too few are refused before training."""
     groups = len(data) if data.groups is None else len(np.unique(data.groups))
@@ -120,7 +138,7 @@ def _hold_back(data: Dataset) -> Bools:
     return held
 
 
-def _subset(data: Dataset, chosen: Bools, knowledge: Knowledge) -> Dataset:
+def subset(data: Dataset, chosen: Bools, knowledge: Knowledge) -> Dataset:
     rows = np.flatnonzero(chosen)
     return replace(
         data,
@@ -133,9 +151,9 @@ def _subset(data: Dataset, chosen: Bools, knowledge: Knowledge) -> Dataset:
 
 
 def _identity(
-    data: Dataset, knowledge: Knowledge, network: nn.Module, training: Training, held: Bools
+    data: Dataset, knowledge: Knowledge, network: nn.Module, training: Training, held: Bools, extra: Tensor
 ) -> str:
-    digest = hashlib.sha256(repr((knowledge.atoms, network, training)).encode())
-    for array in (data.inputs, data.labels, knowledge.truth, held):
+    digest = hashlib.sha256(repr((knowledge.atoms, knowledge.rules, network, training)).encode())
+    for array in (data.inputs, data.labels, knowledge.truth, held, extra):
         digest.update(np.ascontiguousarray(array).data)
     return digest.hexdigest()

@@ -3,7 +3,8 @@
 import logging
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import torch
@@ -20,6 +21,17 @@ WARM_UP = 0.03  # share of the steps over which the learning rate rises
 REPORT_SECONDS = 10  # between progress lines, each of which comes with a checkpoint
 
 
+@dataclass(frozen=True, eq=False)
+class Lesson:
+    """One step's inputs for a loss that needs no labels, and runs the network for itself."""
+
+    network: nn.Module
+    plain: Tensor  # [inputs, *shape], without augmentation or noise
+    noisy: Tensor  # [inputs, draws, *shape]
+    worlds: Tensor
+    progress: float  # from 0 to 1
+
+
 @dataclass(frozen=True)
 class Training:
     sigma: float
@@ -32,6 +44,8 @@ class Training:
     augmentation: Augmentation | None = None
     symmetric: tuple[int, ...] = ()  # the labels whose images augmentation may mirror
     cuda_graph: bool = True  # needs a network and terms that never branch on a tensor's values
+    logic: Callable[[Lesson], Tensor] | None = None  # a further loss; with one, no CUDA graph is recorded
+    weak_labels: str | None = None  # the schedule by which `train_pipeline` trains on the rules' labels
 
     def __post_init__(self) -> None:
         for name in ("sigma", "steps", "batch", "draws", "learning_rate"):
@@ -52,10 +66,12 @@ def train(
     worlds: Tensor,
     training: Training,
     checkpoint: Checkpoint | None = None,
+    unlabelled: Tensor | None = None,
 ) -> None:
     """Fit `network` in place on the best device, and leave it there in evaluation mode.
 
     `worlds` [classes, atoms] holds each label's targets, with NaN for an atom that the class leaves open.
+    `training.logic` sees a second batch, drawn from `inputs` and `unlabelled` together.
     """
     device = best_device()
     on_gpu = device.type == "cuda"
@@ -71,21 +87,29 @@ def train(
     # A tensor, so that a recorded graph sees it change.
     rate = optimiser.param_groups[0]["lr"] = torch.zeros((), device=device)
 
+    pool = inputs if unlabelled is None or not training.logic else torch.cat([inputs, unlabelled.to(device)])
+
+    def copies(plain: Tensor, may_mirror: Tensor) -> Tensor:
+        varied = training.augmentation(plain, may_mirror) if training.augmentation else plain
+        return add_noise(varied, training.sigma, training.draws)
+
     def step() -> Tensor:
         rows = torch.randint(len(inputs), (training.batch,), device=device)
-        clean = (
-            training.augmentation(inputs[rows], symmetric[rows]) if training.augmentation else inputs[rows]
-        )
-        noisy = add_noise(clean, training.sigma, training.draws)
+        noisy = copies(inputs[rows], symmetric[rows])
         batch = Batch(noisy, score(network, noisy), truth[rows], worlds)
         loss = torch.stack([term(batch) for term in training.terms]).sum()
+        if training.logic:
+            plain = pool[torch.randint(len(pool), (training.batch,), device=device)]
+            noisy = copies(plain, symmetric.new_zeros(training.batch))
+            loss = loss + training.logic(Lesson(network, plain, noisy, worlds, progress))
         optimiser.zero_grad()
         torch.autograd.backward(loss)
         optimiser.step()
         return loss.detach()
 
     # Recording runs a few steps first. The rate is still 0, so they leave the weights alone.
-    run_step = _recorded(step) if on_gpu and training.cuda_graph and start < training.steps else step
+    record = on_gpu and training.cuda_graph and not training.logic and start < training.steps
+    run_step = _recorded(step) if record else step
     began = reported = time.monotonic()
     for done in range(start + 1, training.steps + 1):
         progress = (done - 0.5) / training.steps
@@ -113,6 +137,17 @@ def score(network: nn.Module, noisy: Tensor) -> Tensor:
     with torch.autocast("cuda", torch.bfloat16, enabled=noisy.is_cuda, cache_enabled=False):
         logits: Tensor = network(noisy.flatten(0, 1))
     return logits.float().reshape(*noisy.shape[:2], -1)
+
+
+@contextmanager
+def frozen(network: nn.Module) -> Iterator[None]:
+    """Evaluation mode, in which inputs affect neither each other nor batch norm's statistics."""
+    was_training = network.training
+    network.eval()
+    try:
+        yield
+    finally:
+        network.train(was_training)
 
 
 def _recorded(step: Callable[[], Tensor]) -> Callable[[], Tensor]:

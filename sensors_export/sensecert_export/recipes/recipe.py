@@ -37,21 +37,31 @@ class Recipe:
     def run(self, train: Path, test: Path, out: Path, progress: Progress = iter) -> Summary:
         """Writes a pipeline and its evaluation under `out`. The same call goes on after an interruption."""
         settings = f"{self.knowledge.atoms}\n{self.training}\n{self.finishing}\n"
-        if not (resumed := (out / SETTINGS).is_file()):
-            require_free(out)
-        elif (out / SETTINGS).read_text("utf-8") != settings:
-            raise InvalidRequestError(f"{out} holds a run with other settings; name a new folder")
+        _require_room(out, settings)
         held_out, pipeline = self.load(test, True), out / self.name
         if not pipeline.exists():
             data = self.load(train, False)
             torch.manual_seed(0)
             network = self.network(self.knowledge)
-            if not resumed:
-                out.mkdir()
-                (out / SETTINGS).write_text(settings, "utf-8")
+            claim(out, settings)
             train_pipeline(data, self.knowledge, network, self.training, pipeline, self.finishing)
         log.info("evaluating")
         return evaluate(pipeline, held_out, out / EVALUATION, self.evaluation, progress=progress)
+
+
+def claim(out: Path, settings: str) -> None:
+    """Makes the folder for a run, unless a run with the same settings has."""
+    _require_room(out, settings)
+    if not out.exists():
+        out.mkdir()
+        (out / SETTINGS).write_text(settings, "utf-8")
+
+
+def _require_room(out: Path, settings: str) -> None:
+    if not (out / SETTINGS).is_file():
+        require_free(out)
+    elif (out / SETTINGS).read_text("utf-8") != settings:
+        raise InvalidRequestError(f"{out} holds a run with other settings; name a new folder")
 
 
 def load_images(

@@ -7,13 +7,17 @@ from dataclasses import replace
 from functools import partial
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from sensecert.cli import options, report
-from sensecert.errors import InvalidRequestError, SetupError
+from sensecert.errors import InvalidRequestError, SetupError, as_invalid_request
 from sensecert.text import read_text
+
+if TYPE_CHECKING:
+    from sensecert_export.knowledge import Knowledge
+    from sensecert_export.training import Training
 
 PATH = click.Path(path_type=Path, readable=False)
 COUNT = click.IntRange(1)
@@ -24,6 +28,7 @@ RECIPES = {
     "words": "Five-digit codes, generated from MNIST.",
     "primatenet": "Eighteen primates, from ImageNet's class folders.",
 }
+FEW_LABELS = ("baseline", "distil", "dl2", "mined", "distil-no-rules")
 
 out_folder = click.option("--out", required=True, type=PATH, help="A new folder for the result.")
 
@@ -67,6 +72,14 @@ def _part(text: str) -> tuple[tuple[str, ...], tuple[slice, ...]]:
 )
 @click.option("--retrain", is_flag=True, help="After fitting, train again on all the examples.")
 @click.option("--fold", is_flag=True, help="Put the reasoner inside the graph, giving one sensor.")
+@click.option("--unlabelled", type=PATH, metavar="DATA", help="More inputs, for --logic to learn from.")
+@click.option(
+    "--logic",
+    type=click.Choice(["distil", "dl2", "pretrain", "alternate"]),
+    help="How the rules teach; with --unlabelled, distil by default. The last two use weak labels.",
+)
+@click.option("--constraints", type=PATH, help="Formulas over the outputs, beside the hard rules; for dl2.")
+@click.option("--search-radius", type=float, help="How far dl2 looks for violations; by default sigma.")
 @options.class_map
 def train(data: Path, rules: Path | None, out: Path, class_map: dict[str, str] | None, **given: Any) -> None:
     """Train sensors on DATA, which is as for `sensecert fit`, on a GPU if there is one.
@@ -77,6 +90,7 @@ def train(data: Path, rules: Path | None, out: Path, class_map: dict[str, str] |
         import torch
 
         from sensecert.datasets import load_dataset
+        from sensecert.datasets.unlabelled import load_unlabelled
         from sensecert.evaluation.tables import Table, percents
         from sensecert.inputs import InputSpec
         from sensecert_export.augmentation import Augmentation
@@ -100,6 +114,8 @@ def train(data: Path, rules: Path | None, out: Path, class_map: dict[str, str] |
             data, given["shape"] and InputSpec(given["shape"], (0.0, 1.0)), rename=class_map
         )
         knowledge = Knowledge.of(dataset.classes, read_text(rules) if rules else None, str(rules))
+        training = _with_logic(training, knowledge, given)
+        unlabelled = given["unlabelled"] and load_unlabelled(given["unlabelled"], dataset.spec)
         torch.manual_seed(given["seed"])
         network = build_network(
             knowledge,
@@ -109,7 +125,7 @@ def train(data: Path, rules: Path | None, out: Path, class_map: dict[str, str] |
             parts=[Part(*part) for part in given["parts"]],
         )
         finishing = Finishing(**{name: given[name] for name in ("fit", "radii", "retrain", "fold")})
-        fit = train_pipeline(dataset, knowledge, network, training, out, finishing)
+        fit = train_pipeline(dataset, knowledge, network, training, out, finishing, unlabelled)
 
     if fit and fit.class_sensor_alone is not None and not finishing.fold:
         click.echo(f"Cross-validation chose: {fit.selection.chosen}.")
@@ -120,6 +136,27 @@ def train(data: Path, rules: Path | None, out: Path, class_map: dict[str, str] |
         ]
         click.echo(Table(["radius / sigma", *map("{:g}".format, finishing.radii)], rows).text())
     click.echo(f"Wrote {click.format_filename(out)}")
+
+
+def _with_logic(training: "Training", knowledge: "Knowledge", given: dict[str, Any]) -> "Training":
+    from sensecert_export.constraint_training import ConstraintLoss
+    from sensecert_export.constraints import hard_constraints, parse_constraints
+    from sensecert_export.distillation import Distillation
+
+    logic, path, radius = given["logic"], given["constraints"], given["search_radius"]
+    if logic == "dl2":
+        with as_invalid_request():
+            constraints = hard_constraints(knowledge.rules or "", knowledge.atoms)
+            constraints += parse_constraints(read_text(path), knowledge.atoms, str(path)) if path else ()
+        radius = training.sigma if radius is None else radius
+        return replace(
+            training, logic=ConstraintLoss(constraints, knowledge.atoms, len(knowledge.classes), radius)
+        )
+    if path or radius is not None:
+        raise InvalidRequestError("--constraints and --search-radius need --logic dl2")
+    if logic == "distil" or (logic is None and given["unlabelled"]):
+        return replace(training, logic=Distillation(knowledge))
+    return replace(training, weak_labels=logic)
 
 
 @click.command(short_help="Put a pipeline's reasoner inside its graph.")
@@ -135,13 +172,15 @@ def fold(pipeline: str, out: Path) -> None:
 
 class _Recipes(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return [*RECIPES, "stock"]
+        return [*RECIPES, "stock", "few-labels"]
 
     def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
         if name == "stock":  # it makes its own data, so its options differ
             from sensecert_export.recipes.stock import command
 
             return command
+        if name == "few-labels":
+            return _few_labels
         return _image_recipe(name) if name in RECIPES else None
 
 
@@ -182,6 +221,24 @@ def _image_recipe(name: str) -> click.Command:
         click.echo(f"{as_text(summary)}\n\nWrote {click.format_filename(out)}")
 
     return command
+
+
+@click.command("few-labels", short_help="Road signs with 5% of the labels, with and without logic.")
+@click.argument("train", type=PATH)
+@click.argument("test", type=PATH)
+@out_folder
+@click.option("--method", "methods", type=click.Choice(FEW_LABELS), multiple=True, default=FEW_LABELS)
+@click.option("--seed", "seeds", type=click.IntRange(0, 2**63), multiple=True, default=(0, 1, 2))
+@click.option("--steps", type=COUNT, default=1200, help="Of each training run.")
+@click.option("--samples", type=COUNT, default=1000, help="Draws for each evaluated input.")
+@click.option("--limit", type=COUNT, default=500, help="The size of the validation and test subsets.")
+def _few_labels(steps: int, samples: int, limit: int, **given: Any) -> None:
+    """Train on 5% of TRAIN's labels with each method and seed, and evaluate on TEST. Repeat to resume."""
+    with _training():
+        from sensecert.evaluation import Settings
+        from sensecert_export.recipes.few_labels import Experiment
+
+        click.echo(Experiment(steps, Settings(samples=samples, limit=limit)).run(**given))
 
 
 class _Echo(logging.Handler):

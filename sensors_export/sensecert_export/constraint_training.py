@@ -1,0 +1,56 @@
+"""DL2's training: look near each input for a violation of the constraints, and lower the loss there."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from sensecert.errors import InvalidRequestError
+from sensecert_export.constraints import Constraint
+from sensecert_export.dl2 import losses
+from sensecert_export.losses import probabilities
+from sensecert_export.training import Lesson, frozen, score
+
+
+@dataclass(frozen=True)
+class ConstraintLoss:
+    """The constraints should hold within `radius`, an L2 distance, of one noisy copy of each input."""
+
+    constraints: tuple[Constraint, ...]
+    atoms: tuple[str, ...]
+    classes: int  # the first so many atoms
+    radius: float
+    search_steps: int = 1
+    weight: float = 0.2  # at the last step; it rises from 0, since a constant answer satisfies most rules
+
+    def __post_init__(self) -> None:
+        if not self.constraints:
+            raise InvalidRequestError("DL2 needs constraints, or hard rules over atoms that have sensors")
+        if not 0 <= self.radius < math.inf:
+            raise InvalidRequestError(f"the search radius is {self.radius}; it must be finite and 0 or more")
+
+    def __call__(self, lesson: Lesson) -> Tensor:
+        worst = self.search(lesson.network, lesson.noisy[:, 0])
+        with frozen(lesson.network):
+            return self.weight * lesson.progress * self.violation(lesson.network, worst).relu().mean()
+
+    def violation(self, network: nn.Module, inputs: Tensor) -> Tensor:
+        """[inputs]: the constraints' loss; or, where all hold, minus the least loss of a negation."""
+        outputs = probabilities(score(network, inputs[:, None])[:, 0], self.classes)
+        found = [(each.weight, losses(each.sentence, self.atoms, outputs)) for each in self.constraints]
+        loss = torch.stack([weight * pair.to_satisfy for weight, pair in found]).sum(0)
+        return loss - torch.stack([pair.to_violate for _, pair in found]).amin(0)
+
+    def search(self, network: nn.Module, inputs: Tensor) -> Tensor:
+        """Projected gradient ascent on `violation`, within the ball around each input."""
+        shift = torch.zeros_like(inputs)
+        with frozen(network):
+            for _ in range(self.search_steps if self.radius else 0):
+                shift.requires_grad_()
+                (slope,) = torch.autograd.grad(self.violation(network, inputs + shift).sum(), shift)
+                direction = nn.functional.normalize(slope.flatten(1), eps=1e-30).view_as(shift)
+                # The steps add up to the ball's diameter.
+                shift = shift.detach() + 2 * self.radius / self.search_steps * direction
+                shift = shift.renorm(2, 0, self.radius)
+        return inputs + shift

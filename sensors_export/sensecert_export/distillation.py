@@ -1,0 +1,42 @@
+"""Rule distillation (Hu et al., 2016): the student imitates its own projection onto the rules."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from sensecert_export.knowledge import Knowledge
+from sensecert_export.losses import Batch
+from sensecert_export.training import Lesson, frozen, score
+from sensecert_reasoning import Rules, exactly_one, parse_program
+from sensecert_reasoning.model import Model
+
+
+@dataclass(frozen=True)
+class Distillation:
+    """Each noisy copy learns the teacher's answer on the plain input."""
+
+    knowledge: Knowledge
+    weight: float = 2.0  # at the last step; it rises from 0, since an untrained student makes a poor teacher
+
+    def __call__(self, lesson: Lesson) -> Tensor:
+        with frozen(lesson.network), torch.no_grad():
+            targets = self.teacher(score(lesson.network, lesson.plain[:, None])[:, 0])
+        batch = Batch(lesson.noisy, score(lesson.network, lesson.noisy), targets, lesson.worlds)
+        return self.weight * lesson.progress * batch.cross_entropy(targets)
+
+    def teacher(self, logits: Tensor) -> Tensor:
+        """The marginals [inputs, atoms] of the student's distribution times the rules' factors.
+
+        Just one class holds in each world, so class logits serve as weights without their softmax.
+        """
+        weights = logits.nan_to_num().double().cpu().numpy()
+        return torch.from_numpy(self._model.marginals(range(logits.shape[1]), weights)).to(logits)
+
+    @cached_property
+    def _model(self) -> Model:
+        knowledge = self.knowledge
+        rules = parse_program(knowledge.rules or "").ground(sensed=knowledge.atoms)
+        labelled = Rules((*rules, *exactly_one(knowledge.classes)))
+        return Model(labelled, knowledge.atoms + knowledge.interior, len(knowledge.atoms), {})
