@@ -7,6 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from sensecert.errors import InvalidRequestError
 from sensecert_export.checkpoint import Checkpoint
 from sensecert_export.losses import probabilities
 from sensecert_export.training import Training, best_device, score, train
@@ -48,7 +49,11 @@ def train_in_stages(
     unlabelled: Tensor,
 ) -> None:
     """As `train`, with its steps shared among the stages of the schedule `training.weak_labels`."""
-    for index, stage in enumerate(SCHEDULES[str(training.weak_labels)]):
+    if (schedule := SCHEDULES.get(str(training.weak_labels))) is None:
+        raise InvalidRequestError(
+            f"weak_labels is {training.weak_labels!r}; expected one of {list(SCHEDULES)}"
+        )
+    for index, stage in enumerate(schedule):
         examples, answers = inputs, labels
         if stage.weak:
             found = weak_labels(_outputs(network, unlabelled, len(worlds), training.batch), worlds)
@@ -69,5 +74,7 @@ def train_in_stages(
 
 @torch.no_grad()
 def _outputs(network: nn.Module, inputs: Tensor, classes: int, batch: int) -> Tensor:
-    logits = [score(network, part[:, None].to(best_device()))[:, 0].cpu() for part in inputs.split(batch)]
+    logits = [
+        score(network, part[:, None].to(best_device()))[:, 0].cpu() for part in torch.split(inputs, batch)
+    ]
     return probabilities(torch.cat(logits), classes)

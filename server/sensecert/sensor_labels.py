@@ -23,7 +23,8 @@ def sensor_labels(
             rates[row] = certifier.sampler.count_votes(data.input(row), samples, Stop()).frequencies
     classes = pipeline.sensed_classes if len(pipeline.sensed_classes) == len(pipeline.classes) else []
     values = rates > 0.5
-    for columns in (*pipeline.groups, classes) if classes else pipeline.groups:
+    rivals: list[slice | list[int]] = [*pipeline.groups, classes]
+    for columns in filter(None, rivals):
         values[:, columns] = rates[:, columns].argmax(axis=1)[:, None] == np.arange(
             rates[:, columns].shape[1]
         )

@@ -8,12 +8,13 @@ from torch import nn
 
 from sensecert import Certifier
 from sensecert.cli import main
+from sensecert_export.checkpoint import Checkpoint
 from sensecert_export.constraint_training import ConstraintLoss
 from sensecert_export.constraints import parse_constraints
 from sensecert_export.distillation import Distillation
 from sensecert_export.knowledge import Knowledge
 from sensecert_export.training import Training, train
-from sensecert_export.weak_labels import UNKNOWN, weak_labels
+from sensecert_export.weak_labels import UNKNOWN, train_in_stages, weak_labels
 
 RULES = "cat => pet.\ndog => pet.\nfox => !pet.\n1.5 pet => tame\n0.7 tame => dog\n"
 PETS = Knowledge.of(("cat", "dog", "fox"), RULES)
@@ -43,6 +44,17 @@ def test_a_weak_label_needs_sure_answers_that_leave_one_class():
         [0.98, 0.01, 0.01, 0.02],  # a cat that is no pet
     ]
     assert weak_labels(torch.tensor(outputs), torch.tensor(PETS.truth)).tolist() == [2, 0, UNKNOWN, UNKNOWN]
+
+
+def test_stages_resume_to_the_same_network(tmp_path):
+    training = Training(0.1, steps=60, batch=8, learning_rate=0.2, weak_labels="alternate")
+    given = torch.eye(3), torch.arange(3), torch.tensor(PETS.truth), training
+    whole, resumed, checkpoint = nn.Linear(3, 4), nn.Linear(3, 4), Checkpoint(tmp_path / "state.pt", "")
+    train_in_stages(whole, *given, checkpoint, 2 * torch.eye(3))
+    for stage in (3, 4):
+        (tmp_path / f"state-{stage}.pt").unlink()
+    train_in_stages(resumed, *given, checkpoint, 2 * torch.eye(3))
+    assert torch.allclose(whole.weight, resumed.weight, atol=1e-4)
 
 
 def test_a_constraint_comes_to_hold_on_unlabelled_inputs_that_no_label_covers():

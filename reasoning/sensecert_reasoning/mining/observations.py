@@ -42,11 +42,13 @@ class Observations:
 
     @property
     def labels(self) -> Ints:
-        return self.values[:, : max(self.classes, 1)].argmax(axis=1)
+        labels: Ints = self.values[:, : max(self.classes, 1)].argmax(axis=1)
+        return labels
 
     def is_class(self, literals: Ints) -> Bools:
         """Which of them say that an example has some class."""
-        return (literals < 2 * self.classes) & (literals % 2 == 1)
+        found: Bools = (literals < 2 * self.classes) & (literals % 2 == 1)
+        return found
 
 
 @dataclass(frozen=True)
