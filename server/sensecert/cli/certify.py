@@ -1,6 +1,5 @@
 """`sensecert certify`."""
 
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -43,7 +42,7 @@ def certify(
     """
     threat = Threat(*(where.pop(name) for name in ("shift", "attacked", "worst")))
     request, _ = Request(samples, alpha, radius, threat, explain), Stop(timeout)  # bad settings fail at once
-    files = _expand(inputs)
+    files = options.expand_folders(inputs)
     width = max(len("input"), *(len(str(file)) for file in files))
     failed = False
     with open_backend(pipeline, **where) as certify_one:
@@ -62,9 +61,3 @@ def certify(
             click.echo(report.to_json(name, certificate) if as_json else report.row(name, width, certificate))
     if failed:
         raise SystemExit(1)
-
-
-def _expand(inputs: Sequence[Path]) -> list[Path]:
-    from sensecert.inputs import files_in
-
-    return [file for path in inputs for file in (files_in(path) if path.is_dir() else [path])]

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from sensecert.cli import options, report
-from sensecert.cli.certify import _expand
 from sensecert.errors import InvalidRequestError, SensorError, SetupError
 
 if TYPE_CHECKING:
@@ -43,7 +42,7 @@ def falsify(
 
     hardware = {name: given.pop(name) for name in ("provider", "workers")}
     query = falsifying.Query(**{name: value for name, value in given.items() if value is not None})
-    files = _expand(inputs)
+    files = options.expand_folders(inputs)
     if out:
         require_free(out)
     width = max(len("input"), *(len(str(file)) for file in files))

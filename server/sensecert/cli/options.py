@@ -1,6 +1,7 @@
 """Options that several commands share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
@@ -36,6 +37,12 @@ def numbers(text: str) -> tuple[float, ...]:
 
 def whole_numbers(text: str) -> tuple[int, ...]:
     return tuple(map(int, text.split(",")))
+
+
+def expand_folders(inputs: Sequence[Path]) -> list[Path]:
+    from sensecert.inputs import files_in
+
+    return [file for path in inputs for file in (files_in(path) if path.is_dir() else [path])]
 
 
 def tls_from(ca: str | None, cert: str | None, key: str | None, *, wanted: bool = False) -> "Tls | None":

@@ -13,12 +13,8 @@ import numpy as np
 from scipy.special import ndtri
 
 from sensecert.certifier import Certifier
-from sensecert.errors import SensorError
 from sensecert.inputs import Tensor
 from sensecert.pipeline import Sensor
-from sensecert.sampling.local import LocalSampler
-from sensecert.sampling.narrowing import Narrowed
-from sensecert.sampling.network import Network
 from sensecert.sampling.noise import Entropy, fill_normal
 from sensecert.sampling.tally import Scores, tally
 from sensecert.votes import Votes
@@ -75,7 +71,9 @@ def _lane(
             fill_normal(buffer, sigma, entropy)
             batch = np.concatenate([centre.ravel() + noise, centre.ravel() - noise])
             mixed = np.zeros(2 * pairs)
-            for sensor, scores in zip(network.sensors, _scores(sampler, network, batch), strict=True):
+            for sensor, scores in zip(
+                network.sensors, network.scores_on_host(batch.reshape(-1, *network.shape)), strict=True
+            ):
                 votes, margins = tally(sensor, scores), _margins(sensor, scores)
                 sums[:, sensor.atoms] += votes, margins.sum(axis=0), np.square(margins).sum(axis=0)
                 mixed += np.einsum("ra,a->r", margins, mix[sensor.atoms])
@@ -87,16 +85,8 @@ def _lane(
         # The echo's mean is `known`, so its error is seen. Least squares gives the share of it in `found`.
         if known.any():
             found -= (echo - known) * (found * known).sum() / (echo * known).sum()
-        gradient += _lift(narrowed, found, x.shape) if narrowed else found.reshape(x.shape)
+        gradient += narrowed.lift(found, x.shape) if narrowed else found.reshape(x.shape)
     return sums, gradient
-
-
-def _scores(sampler: LocalSampler, network: Network, batch: Tensor) -> list[Scores]:
-    device = sampler.device
-    try:
-        return list(map(device.to_host, network.scores(device.xp.asarray(batch.reshape(-1, *network.shape)))))
-    except Exception as error:  # onnxruntime's errors share no other base
-        raise SensorError(f"{network.name} failed on a noisy copy of this input") from error
 
 
 def _margins(sensor: Sensor, scores: Scores) -> Floats:
@@ -109,14 +99,3 @@ def _margins(sensor: Sensor, scores: Scores) -> Floats:
         return logits
     second, first = np.sort(logits, axis=1)[:, -2:].T[..., None]
     return np.asarray(logits - np.where(logits == first, second, first))
-
-
-def _lift(narrowed: Narrowed, gradient: Floats, shape: tuple[int, ...]) -> Floats:
-    """The transpose of `narrowed.project`."""
-    if narrowed.rotation.ndim == 2:
-        return np.asarray(np.einsum("oi,o->i", narrowed.rotation, gradient)).reshape(shape)
-    patches = np.einsum("ochw,oyx->cyhxw", narrowed.rotation, gradient.reshape(narrowed.shape))
-    channels, rows, height, columns, width = patches.shape
-    lifted = np.zeros(shape)
-    lifted[:, : rows * height, : columns * width] = patches.reshape(channels, rows * height, columns * width)
-    return lifted

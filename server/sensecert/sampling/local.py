@@ -5,7 +5,6 @@ import time
 from collections import defaultdict
 from collections.abc import Generator, Iterator
 from concurrent.futures import FIRST_EXCEPTION, wait
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -105,9 +104,13 @@ class LocalSampler:
 
         def seconds(rows: int) -> float:
             start = time.perf_counter()
+            counts = self.device.xp.zeros(len(self._pipeline.atoms))
             for network, noisy in self._perturb(centres, rows, entropy):
-                with suppress(SensorError):  # a made-up input's faults say nothing of real ones
-                    network.add_votes(noisy, rows, self.device.xp.zeros(len(self._pipeline.atoms)))
+                try:
+                    network.add_votes(noisy, rows, counts)
+                except SensorError as error:
+                    if error.__cause__:  # the run itself failed, perhaps for memory; a NaN here is harmless
+                        return math.inf
             return (time.perf_counter() - start) / len(self.networks)
 
         width = max(centre.size for _, centre in centres)
@@ -117,7 +120,7 @@ class LocalSampler:
         while 2 * rows * width <= self.device.max_batch_values and step < longest:
             yield
             doubled = min(seconds(2 * rows) for _ in range(2 if step > shortest else 3))
-            if step >= shortest and doubled > 2 * step * 0.97:
+            if doubled == math.inf or (step >= shortest and doubled > 2 * step * 0.97):
                 break
             rows, step = 2 * rows, doubled
         return rows

@@ -39,6 +39,16 @@ class Narrowed:
         projected = np.einsum("oi,ip->op", self.rotation.reshape(-1, len(flat)), flat)
         return np.asarray(projected.reshape(self.shape), np.float32)
 
+    def lift(self, vector: Floats, shape: tuple[int, ...]) -> Floats:
+        """The transpose of `project`, to an input of `shape`."""
+        if self.rotation.ndim == 2:
+            return np.asarray(np.einsum("oi,o->i", self.rotation, vector)).reshape(shape)
+        patches = np.einsum("ochw,oyx->cyhxw", self.rotation, vector.reshape(self.shape))
+        channels, rows, height, columns, width = patches.shape
+        lifted = np.zeros(shape)
+        lifted[:, : rows * height, : columns * width] = patches.reshape(channels, rows * height, -1)
+        return lifted
+
 
 def narrow(proto: onnx.ModelProto, input_name: str, shape: tuple[int, ...]) -> Narrowed | None:
     """The model in its narrower form, or None if it does not start in a way that this recognises."""

@@ -67,11 +67,7 @@ class Network:
 
     def add_votes(self, batch: Tensor, rows: int, counts: Floats) -> None:
         """Count the first `rows` of `batch`. The rest is padding."""
-        try:
-            outputs = self.scores(batch)
-        except Exception as error:  # onnxruntime's errors share no other base, and their text names files
-            raise SensorError(f"{self.name} failed on a noisy copy of this input") from error
-        for sensor, padded in zip(self.sensors, outputs, strict=True):
+        for sensor, padded in zip(self.sensors, self.scores(batch), strict=True):
             counts[sensor.atoms] += tally(sensor, padded[:rows])
 
     def scores(self, batch: Tensor) -> list[Scores]:
@@ -83,14 +79,14 @@ class Network:
         return [np.concatenate(parts)[: len(batch)] for parts in zip(*map(self._run, padded), strict=True)]
 
     def _run(self, batch: Tensor) -> list[Scores]:
-        outputs = self._device.run(self._session, self._input, batch, self._outputs)
-        return [
-            outputs[self._outputs.index(sensor.output)].reshape(len(batch), -1) for sensor in self.sensors
-        ]
+        try:
+            outputs = self._device.run(self._session, self._input, batch, self._outputs)
+            return [outputs[self._outputs.index(s.output)].reshape(len(batch), -1) for s in self.sensors]
+        except Exception as error:  # onnxruntime's errors share no other base, and their text names files
+            raise SensorError(f"{self.name} failed on a noisy copy of this input") from error
 
-    def _host_scores(self, inputs: Tensor) -> list[Scores]:
-        batch = self._device.xp.asarray(np.stack([self._project(x) for x in inputs]))
-        return [self._device.to_host(scores) for scores in self.scores(batch)]
+    def scores_on_host(self, batch: Tensor) -> list[Scores]:
+        return [self._device.to_host(scores) for scores in self.scores(self._device.xp.asarray(batch))]
 
     def _switch(
         self, faster: onnx.ModelProto, probe: Tensor, expected: list[Scores], **changes: object
@@ -117,11 +113,14 @@ class Network:
         """Refuse outputs that do not fit their atoms or that depend on other rows. Returns the probe's."""
         among_others = np.concatenate([probe[1:] * 4 + 1, probe[:1]])
         try:
-            runs = [self._host_scores(batch) for batch in (probe, probe[:1], among_others)]
-        except Exception as error:  # as above
+            runs = [
+                self.scores_on_host(np.stack([self._project(x) for x in inputs]))
+                for inputs in (probe, probe[:1], among_others)
+            ]
+        except SensorError as error:
             raise PipelineError(
                 f"{self._blame} fails on a batch of 1 or {len(probe)}; "
-                f"export it with a dynamic batch size: {error}"
+                f"export it with a dynamic batch size: {error.__cause__}"
             ) from None
         for sensor, usual, alone, last in zip(self.sensors, *runs, strict=True):
             atoms = sensor.atoms.stop - sensor.atoms.start
