@@ -4,6 +4,7 @@ import operator
 from collections.abc import Callable
 from fractions import Fraction
 from functools import lru_cache
+from typing import Any
 
 from sensecert_reasoning.canonical import is_number
 from sensecert_reasoning.errors import RulesError, TooLargeError
@@ -14,7 +15,7 @@ MAX_NUMBER_BITS = 1024
 
 Binding = dict[str, str]
 
-_ARITHMETIC: dict[str, Callable[..., Fraction]] = {
+ARITHMETIC: dict[str, Callable[..., Any]] = {
     "+": operator.add,
     "-": operator.sub,
     "*": operator.mul,
@@ -68,7 +69,7 @@ def size(term: Term) -> int:
 
 
 def _arithmetic(term: Arithmetic) -> Callable[[Binding], Fraction]:
-    apply, operands = _ARITHMETIC[term.operator], [number(operand) for operand in term.operands]
+    apply, operands = ARITHMETIC[term.operator], [number(operand) for operand in term.operands]
 
     def value(binding: Binding) -> Fraction:
         try:

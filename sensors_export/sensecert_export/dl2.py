@@ -3,8 +3,7 @@
 As a formula, an atom holds when its output is above one half. In a comparison it stands for the output.
 """
 
-import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import torch
@@ -21,18 +20,10 @@ from sensecert_reasoning.syntax import (
     Term,
     Variable,
 )
+from sensecert_reasoning.terms import ARITHMETIC
 
 THRESHOLD = 0.5
 TIE = 1.0  # the loss of two equal sides that must differ; any positive number would do
-
-_ARITHMETIC: dict[str, Callable[..., Tensor]] = {
-    "+": operator.add,
-    "-": operator.sub,
-    "*": operator.mul,
-    "/": operator.truediv,
-    "neg": operator.neg,
-    "abs": operator.abs,
-}
 
 
 class Losses(NamedTuple):
@@ -71,7 +62,8 @@ class _Translation:
             case Constant(name):
                 return torch.full_like(self._like, float(name))
             case Arithmetic(operation, operands):
-                return _ARITHMETIC[operation](*map(self._value, operands))
+                result: Tensor = ARITHMETIC[operation](*map(self._value, operands))
+                return result
 
 
 def _positive(gap: Tensor) -> Losses:

@@ -25,13 +25,13 @@ def read_npz(path: Path) -> Source:
                 f"{path}: found the arrays {file.files}; expected labels, and either images or inputs"
             )
         keys = ("images", "inputs", "labels", "classes", "groups")
-        return _from_arrays(path, **{key: np.asarray(file[key]) for key in keys if key in file})
+        return from_arrays(path, **{key: np.asarray(file[key]) for key in keys if key in file})
 
 
 def read_idx(path: Path) -> Source:
     """`path` holds the images. The labels lie beside it, under the name that MNIST gives them."""
     labels = path.with_name(path.name.replace("images", "labels").replace("idx3", "idx1"))
-    return _from_arrays(path, images=_idx_array(path, 3), labels=_idx_array(labels, 1))
+    return from_arrays(path, images=_idx_array(path, 3), labels=_idx_array(labels, 1))
 
 
 def _idx_array(path: Path, axes: int) -> NDArray[np.uint8]:
@@ -49,7 +49,7 @@ def _idx_array(path: Path, axes: int) -> NDArray[np.uint8]:
     return np.frombuffer(content, np.uint8, offset=start).reshape(shape)
 
 
-def _from_arrays(
+def from_arrays(
     path: Path,
     labels: NDArray[Any],
     images: NDArray[Any] | None = None,

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from sensecert.datasets.arrays import _from_arrays
+from sensecert.datasets.arrays import from_arrays
 from sensecert.datasets.dataset import Dataset
 from sensecert.datasets.layouts import read_source
 from sensecert.datasets.source import DatasetError, Source, blaming
@@ -36,4 +36,4 @@ def _read_npz(path: Path) -> Source:
             raise DatasetError(f"{path}: found the arrays {file.files}; expected either images or inputs")
         arrays = {key: np.asarray(file[key]) for key in ("images", "inputs", "groups") if key in file}
     rows = arrays["images" if "images" in arrays else "inputs"].shape[:1]
-    return _from_arrays(path, np.zeros(rows, np.intp), **arrays)
+    return from_arrays(path, np.zeros(rows, np.intp), **arrays)
