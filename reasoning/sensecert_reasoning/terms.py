@@ -4,7 +4,7 @@ import operator
 from collections.abc import Callable
 from fractions import Fraction
 from functools import lru_cache
-from typing import Any
+from typing import Any, cast
 
 from sensecert_reasoning.canonical import is_number
 from sensecert_reasoning.errors import RulesError, TooLargeError
@@ -80,6 +80,6 @@ def _arithmetic(term: Arithmetic) -> Callable[[Binding], Fraction]:
             ) from None
         if max(result.numerator.bit_length(), result.denominator.bit_length()) > MAX_NUMBER_BITS:
             raise TooLargeError(f"{term.place}: found a number past the limit of {MAX_NUMBER_BITS:,} bits")
-        return result
+        return cast(Fraction, result)
 
     return value
