@@ -1,7 +1,7 @@
 """`sensecert serve`."""
 
 import signal
-from queue import SimpleQueue
+import socket
 from typing import Any
 
 import click
@@ -59,10 +59,13 @@ SECONDS = click.FloatRange(0, 3600)
 @setting("--log-level", type=click.Choice(["debug", "info", "warning", "error"]), default="info")
 def serve(log_level: str, **given: Any) -> None:
     """Serve PIPELINES, which are folders or bundled names. SIGHUP reloads them; SIGTERM drains and exits."""
-    signals: SimpleQueue[int] = SimpleQueue()
+    # Signals arrive as bytes on a socket. A Python handler could miss the moment before a blocking wait.
+    signals, sender = socket.socketpair()
+    sender.setblocking(False)
+    signal.set_wakeup_fd(sender.fileno())
     reload = getattr(signal, "SIGHUP", None)  # Windows has none
     for number in filter(None, (signal.SIGTERM, signal.SIGINT, reload)):
-        signal.signal(number, lambda received, _: signals.put(received))
+        signal.signal(number, lambda *_: None)
 
     from sensecert.service.logs import log_to_stderr
     from sensecert.service.server import Server
@@ -72,5 +75,5 @@ def serve(log_level: str, **given: Any) -> None:
     given["tls"] = tls_from(*(given.pop(f"tls_{name}") for name in ("client_ca", "cert", "key")))
     given["sensors_tls"] = tls_from(*(given.pop(f"sensors_{name}") for name in ("ca", "cert", "key")))
     with Server(Settings(**given)) as server:
-        while signals.get() == reload:
+        while signals.recv(1)[0] == reload:
             server.reload()

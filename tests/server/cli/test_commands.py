@@ -2,6 +2,7 @@ import json
 import os
 import signal
 import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -68,6 +69,18 @@ def test_a_served_pipeline_answers_the_cli_and_exits_cleanly(run, plane, tmp_pat
     result = run("certify", "plane", tmp_path / "left.npy", "--server", service.address)
     assert result.exit_code == 1
     assert "connect" in result.stderr
+
+
+def test_sigterm_is_never_missed_even_when_it_reaches_another_thread(plane):
+    with serving(plane) as service:
+        tasks = Path(f"/proc/{service.process.pid}/task")
+        if not tasks.exists():
+            pytest.skip("needs Linux, which gives a signal to the thread whose id it is sent to")
+        os.kill(
+            min(int(task.name) for task in tasks.iterdir() if int(task.name) != service.process.pid),
+            signal.SIGTERM,
+        )
+        assert service.process.wait(30) == 0
 
 
 def test_the_demo_certifies_its_signs(run):
