@@ -77,8 +77,10 @@ def overheads(certifier: Certifier, client: Client, apart: Client, root: Path) -
         "gRPC, two processes": lambda: apart.certify(PIPELINE, x, radius=0.25),
         "gRPC, explained": lambda: client.certify(PIPELINE, x, radius=0.25, explain=True),
     }
-    for name, ask in asks.items():
-        yield [f"one radius check: {name}", 1e3 * median_seconds(ask, 300)]
+    # In turns, so that the machine's drift does not pass for a difference.
+    rounds = [[median_seconds(ask, 20) for ask in asks.values()] for _ in range(25)]
+    for name, seconds in zip(asks, np.median(rounds, axis=0), strict=True):
+        yield [f"one radius check: {name}", 1e3 * seconds]
     frames = median_seconds(
         lambda: list(client.certify_stream(PIPELINE, itertools.repeat(x, 100), radius=0.25))
     )
