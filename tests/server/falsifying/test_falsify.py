@@ -1,5 +1,7 @@
 import numpy as np
 import pytest
+from scipy.optimize import minimize
+from scipy.special import logit, ndtr
 
 from sensecert import Certifier
 from sensecert.falsifying import Query, SameLabel, falsify
@@ -40,9 +42,12 @@ def test_the_range_bends_the_way(tmp_path):
 def test_with_rules_the_sensors_are_moved_together(tmp_path, one_file):
     rules = "exactly_one(stop, yield).\nstop <=> octagon.\nstop <=> red.\n"
     found = run(signs(tmp_path, one_file=one_file, rules=rules), at(0.5, 0.5, 0.5)).counterexample
-    # Stop wins when the three logits add up to more than 0; by symmetry, the origin is the nearest tie.
+
+    # Stop wins when the logits add up to more than 0, with the class's counted for stop and against yield.
+    tie = {"type": "eq", "fun": lambda x: logit(ndtr(x / SIGMA)) @ [2, 1, 1]}
+    nearest = minimize(lambda x: np.linalg.norm(x - 0.5), np.zeros(3), constraints=tie).fun
     assert found.answer == "yield"
-    assert 0 < found.distance - 0.5 * np.sqrt(3) < 0.4 * SIGMA
+    assert 0 < found.distance - nearest < 0.4 * SIGMA
 
 
 @pytest.mark.parametrize("kind", ["psl", "soft"])
