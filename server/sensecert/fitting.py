@@ -13,12 +13,13 @@ from sensecert.confidence import Levels, confidence_intervals, share_out
 from sensecert.datasets import Dataset, DatasetError
 from sensecert.errors import InvalidRequestError, PipelineError, SensorError
 from sensecert.pipeline import Pipeline, load_pipeline
+from sensecert.proof import estimated_weights
 from sensecert.request import DEFAULT_ALPHA, Request
 from sensecert.sampling.device import Provider
 from sensecert.stop import Stop
 from sensecert.votes import Votes
 from sensecert.writing import require_free, write_pipeline
-from sensecert_reasoning import MarkovNetwork, Place, canonical_atom
+from sensecert_reasoning import MarkovNetwork, Place
 from sensecert_reasoning.arrays import Floats, Ints
 from sensecert_reasoning.learning import (
     Examples,
@@ -106,11 +107,11 @@ def fit_votes(
     examples = _examples(pipeline, votes, labels, settings.alpha)
     held_out, rows = _hold_out(labels, groups)
 
-    before, weights = network.decision(_class_atoms(pipeline)), {}
+    before, weights = network.decision(pipeline.classes), {}
     if settings.rule_weights:
         weights = _rule_weights(pipeline, network, [votes[row] for row in rows], labels[rows])
         network = MarkovNetwork(reweighted(network.rules, weights), network.sensed, network.interior)
-    fitter = TrustFitter(network, _class_atoms(pipeline))
+    fitter = TrustFitter(network, pipeline.classes)
     selection = select_trust(
         fitter,
         examples[rows],
@@ -167,18 +168,14 @@ def _network_of(pipeline: Pipeline, settings: FitSettings) -> MarkovNetwork:
     return network
 
 
-def _class_atoms(pipeline: Pipeline) -> list[str]:
-    return [canonical_atom(name) for name in pipeline.classes]
-
-
 def _rule_weights(
     pipeline: Pipeline, network: MarkovNetwork, votes: Sequence[Votes], labels: Ints
 ) -> dict[Place, float]:
     """Makes the labels most likely, given the sensors at their present trust. All other atoms are unseen."""
     observed = np.full((len(labels), len(network.atoms)), np.nan)
-    classes = [network.atoms.index(name) for name in _class_atoms(pipeline)]
+    classes = [network.atoms.index(name) for name in pipeline.classes]
     observed[:, classes] = labels[:, None] == np.arange(len(classes))
-    sensors = pipeline.trust.weights(ndtri(np.stack([row.frequencies for row in votes])))
+    sensors = np.stack([estimated_weights(pipeline, row) for row in votes])
     try:
         weights = fit_rule_weights(network, observed, sensors)
     except ValueError as error:

@@ -95,6 +95,8 @@ def _read(path: Path) -> tuple[onnx.ModelProto, str]:
         raise PipelineError(f"cannot read {error.filename}: {error.strerror}") from None
     except (DecodeError, ValueError, onnx.checker.ValidationError) as error:
         raise PipelineError(f"{path.name} is not a whole ONNX model: {error}") from None
+    if all(opset.domain not in ("", "ai.onnx") for opset in proto.opset_import):
+        proto.opset_import.add(domain="", version=DEFAULT_OPSET)
     _unzip_maps(proto)
     digest = hashlib.sha256(content)
     for tensor in external:
@@ -143,8 +145,6 @@ def _unzip_maps(proto: onnx.ModelProto) -> None:
         if node.op_type == "ZipMap" and (name := node.output[0]) in outputs:
             node.CopyFrom(onnx.helper.make_node("Identity", node.input, node.output))
             outputs[name].CopyFrom(onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None))
-            if all(opset.domain for opset in proto.opset_import):
-                proto.opset_import.add(domain="", version=DEFAULT_OPSET)
 
 
 def _last_operator(graph: onnx.GraphProto, name: str) -> str:

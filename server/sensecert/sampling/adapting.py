@@ -8,7 +8,7 @@ from onnx import helper, numpy_helper
 
 from sensecert.errors import PipelineError
 from sensecert.inputs import channel_axis
-from sensecert.models import DEFAULT_OPSET, declared_sizes
+from sensecert.models import declared_sizes
 from sensecert.pipeline import Sensor
 
 
@@ -53,8 +53,6 @@ def adapt(proto: onnx.ModelProto, sensor: Sensor, shape: tuple[int, ...]) -> str
         graph.node.insert(i, node)
     declared = next(value for value in graph.input if value.name == original.name)
     declared.CopyFrom(helper.make_tensor_value_info(values[0], onnx.TensorProto.FLOAT, [batch, *shape]))
-    if all(opset.domain not in ("", "ai.onnx") for opset in proto.opset_import):
-        proto.opset_import.add(domain="", version=DEFAULT_OPSET)
     proto.ir_version = max(proto.ir_version, 4)  # before that, every constant had to be an input too
     return values[0]
 
@@ -63,9 +61,8 @@ def unfrozen(proto: onnx.ModelProto, name: str) -> onnx.ModelProto:
     """A copy that declares any batch size. Many exports at a fixed size work at others; the caller tries."""
     copy = onnx.ModelProto()
     copy.CopyFrom(proto)
-    next(value for value in copy.graph.input if value.name == name).type.tensor_type.shape.dim[
-        0
-    ].dim_param = "N"
+    declared = next(value for value in copy.graph.input if value.name == name)
+    declared.type.tensor_type.shape.dim[0].dim_param = "N"
     for output in copy.graph.output:
         output.type.tensor_type.ClearField("shape")
     del copy.graph.value_info[:]
