@@ -1,6 +1,7 @@
 """The state of a training run on disk, from which it can go on after an interruption."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,7 +19,7 @@ class Checkpoint:
     path: Path
     identity: str  # of the data, the network and the settings; a state saved under another is refused
 
-    def restore(self, network: nn.Module, optimiser: Optimizer) -> int:
+    def restore(self, network: nn.Module, optimisers: Sequence[Optimizer]) -> int:
         """The number of steps already taken."""
         if not self.path.exists():
             return 0
@@ -30,18 +31,19 @@ class Checkpoint:
             )
         network.load_state_dict(state["network"])
         # The groups' settings depend on the device, which may have changed.
-        optimiser.load_state_dict(optimiser.state_dict() | {"state": state["optimiser"]})
+        for optimiser, saved in zip(optimisers, state["optimisers"], strict=True):
+            optimiser.load_state_dict(optimiser.state_dict() | {"state": saved})
         torch.set_rng_state(state["random"])
         torch.cuda.set_rng_state_all(state["cuda_random"][: torch.cuda.device_count()])
         log.info("resuming after step %d", state["steps"])
         return int(state["steps"])
 
-    def save(self, network: nn.Module, optimiser: Optimizer, steps: int) -> None:
+    def save(self, network: nn.Module, optimisers: Sequence[Optimizer], steps: int) -> None:
         state = {
             "identity": self.identity,
             "steps": steps,
             "network": network.state_dict(),
-            "optimiser": optimiser.state_dict()["state"],
+            "optimisers": [optimiser.state_dict()["state"] for optimiser in optimisers],
             "random": torch.get_rng_state(),
             "cuda_random": torch.cuda.get_rng_state_all(),
         }

@@ -14,11 +14,14 @@ from sensecert.errors import InvalidRequestError
 from sensecert_export.augmentation import Augmentation
 from sensecert_export.checkpoint import Checkpoint
 from sensecert_export.losses import Batch, Consistency, CrossEntropy, Term
+from sensecert_export.optimisers import Kind, optimisers_for
 
 log = logging.getLogger(__name__)
 
 WARM_UP = 0.03  # share of the steps over which the learning rate rises
 REPORT_SECONDS = 10  # between progress lines, each of which comes with a checkpoint
+# bfloat16 keeps 8 bits, so it rounds an input of this many sigmas by up to an eighth of the noise.
+BFLOAT16_SIGMAS = 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,17 +41,20 @@ class Training:
     steps: int = 3000
     batch: int = 128  # inputs in a step
     draws: int = 4  # noisy copies of each
+    noise: float = 1.0  # in training, in sigmas; a little more favours radii of 2.5 sigma and beyond
+    optimiser: Kind = "muon"
     learning_rate: float = 6e-3
     weight_decay: float = 0.2
     terms: tuple[Term, ...] = (CrossEntropy(), Consistency())  # the loss is their sum
     augmentation: Augmentation | None = None
     symmetric: tuple[int, ...] = ()  # the labels whose images augmentation may mirror
+    bfloat16: bool = True  # for the network, where the hardware has it and the inputs allow
     cuda_graph: bool = True  # needs a network and terms that never branch on a tensor's values
     logic: Callable[[Lesson], Tensor] | None = None  # a further loss; with one, no CUDA graph is recorded
     weak_labels: str | None = None  # the schedule by which `train_pipeline` trains on the rules' labels
 
     def __post_init__(self) -> None:
-        for name in ("sigma", "steps", "batch", "draws", "learning_rate"):
+        for name in ("sigma", "steps", "batch", "draws", "noise", "learning_rate"):
             if not 0 < (value := getattr(self, name)) < math.inf:
                 raise InvalidRequestError(f"{name} is {value}; it must be positive and finite")
         if self.batch * self.draws < 2:
@@ -80,31 +86,32 @@ def train(
     truth = worlds[labels]
     layout = torch.channels_last if inputs.ndim == 4 else torch.preserve_format
     network.to(device, memory_format=layout).train()  # type: ignore[call-overload]
-    optimiser = torch.optim.AdamW(
-        network.parameters(), weight_decay=training.weight_decay, fused=True, capturable=on_gpu
-    )
-    start = checkpoint.restore(network, optimiser) if checkpoint else 0
-    # A tensor, so that a recorded graph sees it change.
-    rate = optimiser.param_groups[0]["lr"] = torch.zeros((), device=device)
+    optimisers = optimisers_for(network, training.optimiser, training.weight_decay, on_gpu)
+    start = checkpoint.restore(network, optimisers) if checkpoint else 0
+    rate = torch.zeros((), device=device)  # a tensor, so that a recorded graph sees it change
+    for optimiser in optimisers:
+        optimiser.param_groups[0]["lr"] = rate
+    fast = _InBfloat16(network) if training.bfloat16 and _suits_bfloat16(inputs, training.sigma) else network
 
     pool = inputs if unlabelled is None or not training.logic else torch.cat([inputs, unlabelled.to(device)])
 
     def copies(plain: Tensor, may_mirror: Tensor) -> Tensor:
         varied = training.augmentation(plain, may_mirror) if training.augmentation else plain
-        return add_noise(varied, training.sigma, training.draws)
+        return add_noise(varied, training.noise * training.sigma, training.draws)
 
     def step() -> Tensor:
         rows = torch.randint(len(inputs), (training.batch,), device=device)
         noisy = copies(inputs[rows], symmetric[rows])
-        batch = Batch(noisy, score(network, noisy), truth[rows], worlds)
+        batch = Batch(noisy, score(fast, noisy), truth[rows], worlds)
         loss = torch.stack([term(batch) for term in training.terms]).sum()
         if training.logic:
             plain = pool[torch.randint(len(pool), (training.batch,), device=device)]
             noisy = copies(plain, symmetric.new_zeros(training.batch))
-            loss = loss + training.logic(Lesson(network, plain, noisy, worlds, progress))
-        optimiser.zero_grad()
+            loss = loss + training.logic(Lesson(fast, plain, noisy, worlds, progress))
+        network.zero_grad()
         torch.autograd.backward(loss)
-        optimiser.step()
+        for optimiser in optimisers:
+            optimiser.step()
         return loss.detach()
 
     # Recording runs a few steps first. The rate is still 0, so they leave the weights alone.
@@ -119,7 +126,7 @@ def train(
             if not math.isfinite(value := loss.item()):
                 raise InvalidRequestError(f"the loss is {value} at step {done}; lower the learning rate")
             if checkpoint:
-                checkpoint.save(network, optimiser, done)
+                checkpoint.save(network, optimisers, done)
             reported = time.monotonic()
             left = (reported - began) * (training.steps - done) / (done - start)
             log.info("step %d of %d: loss %.3f, %.0f s left", done, training.steps, value, left)
@@ -133,10 +140,26 @@ def add_noise(inputs: Tensor, sigma: float, draws: int) -> Tensor:
 
 
 def score(network: nn.Module, noisy: Tensor) -> Tensor:
-    """Float32 logits [N, draws, atoms], computed in bfloat16 on a GPU."""
-    with torch.autocast("cuda", torch.bfloat16, enabled=noisy.is_cuda, cache_enabled=False):
-        logits: Tensor = network(noisy.flatten(0, 1))
-    return logits.float().reshape(*noisy.shape[:2], -1)
+    """Logits [N, draws, atoms]."""
+    logits: Tensor = network(noisy.flatten(0, 1))
+    return logits.reshape(*noisy.shape[:2], -1)
+
+
+class _InBfloat16(nn.Module):
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        with torch.autocast(inputs.device.type, torch.bfloat16, cache_enabled=False):
+            logits: Tensor = self.network(inputs)
+        return logits.float()
+
+
+def _suits_bfloat16(inputs: Tensor, sigma: float) -> bool:
+    """Whether the hardware has instructions for it, and the inputs would keep their detail."""
+    native = inputs.is_cuda or torch.cpu.get_capabilities().get("avx512_bf16", False)
+    return bool(native and max(inputs.max(), -inputs.min()) <= BFLOAT16_SIGMAS * sigma)
 
 
 @contextmanager

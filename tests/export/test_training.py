@@ -62,3 +62,23 @@ def test_noise_has_the_stated_sigma_and_is_not_clipped():
     noisy = add_noise(torch.ones(2, 3, 8, 8), 0.5, 500)
     assert noisy.mean() == pytest.approx(1, abs=0.01)
     assert noisy.std(1).mean() == pytest.approx(0.5, abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("offset", "allowed", "expected"),
+    [(0, True, torch.bfloat16), (0, False, torch.float32), (-1000, True, torch.float32)],
+)
+def test_bfloat16_is_used_only_where_the_inputs_keep_their_detail(monkeypatch, offset, allowed, expected):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": True})
+    network, seen = torch.nn.Linear(3, 4), []
+    network.register_forward_hook(lambda _, __, output: seen.append(output.dtype))
+    train(network, INPUTS + offset, LABELS, WORLDS, replace(SHORT, steps=1, bfloat16=allowed))
+    assert set(seen) == {expected}
+
+
+def test_training_noise_may_exceed_sigma():
+    seen = []
+    terms = (lambda batch: seen.append(batch.noisy) or CrossEntropy()(batch),)
+    wider = replace(SHORT, steps=1, draws=200, noise=1.2, terms=terms, cuda_graph=False)
+    train(torch.nn.Linear(3, 4), INPUTS, LABELS, WORLDS, wider)
+    assert seen[0].std(1).mean().item() == pytest.approx(0.3, abs=0.01)

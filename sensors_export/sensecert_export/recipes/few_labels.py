@@ -30,7 +30,14 @@ VALIDATE_ONE_IN = 7  # of the physical signs
 LABELLED_SHARE = 0.05  # of each class's other images
 RADII = (0, 0.12, 0.25)
 SIGNS = RECIPE.knowledge
-PLAIN = replace(RECIPE.training, batch=32, draws=2, terms=(CrossEntropy(), Consistency(3)))
+PLAIN = replace(
+    RECIPE.training,
+    batch=32,
+    draws=2,
+    optimiser="adamw",
+    bfloat16=False,
+    terms=(CrossEntropy(), Consistency(3)),
+)
 DL2 = ConstraintLoss(
     hard_constraints(str(SIGNS.rules), SIGNS.atoms), SIGNS.atoms, len(SIGNS.classes), radius=PLAIN.sigma
 )

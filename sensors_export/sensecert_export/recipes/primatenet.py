@@ -80,6 +80,7 @@ RECIPE = Recipe(
         sigma=0.25,
         steps=5000,
         draws=1,
+        optimiser="adamw",
         learning_rate=3e-4,
         weight_decay=0.05,
         terms=(CrossEntropy(),),

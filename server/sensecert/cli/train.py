@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 PATH = click.Path(path_type=Path, readable=False)
 COUNT = click.IntRange(1)
+OPTIMISERS = click.Choice(["muon", "adamw"])
 RECIPES = {
     "roadsign": "Twelve classes of GTSRB.",
     "mnist": "MNIST, with constructed attributes.",
@@ -64,6 +65,7 @@ def _part(text: str) -> tuple[tuple[str, ...], tuple[slice, ...]]:
 @click.option("--steps", type=COUNT, default=3000)
 @click.option("--batch", type=COUNT, default=128, help="Examples in a step.")
 @click.option("--draws", type=COUNT, default=4, help="Noisy copies of each.")
+@click.option("--optimiser", type=OPTIMISERS, default="muon")
 @click.option("--learning-rate", default=6e-3, help="At its peak.")
 @click.option("--seed", type=click.IntRange(0, 2**63), default=0)
 @click.option("--fit/--no-fit", default=True, help="Hold examples back, and fit the sensors' trust on them.")
@@ -106,7 +108,10 @@ def train(data: Path, rules: Path | None, out: Path, class_map: dict[str, str] |
         if min(given["shape"] or [1]) < 1:
             raise InvalidRequestError(f"--shape is {given['shape']}; each size must be 1 or more")
         training = Training(
-            **{name: given[name] for name in ("sigma", "steps", "batch", "draws", "learning_rate")},
+            **{
+                name: given[name]
+                for name in ("sigma", "steps", "batch", "draws", "optimiser", "learning_rate")
+            },
             terms=(CrossEntropy(), Consistency()) if given["method"] == "consistency" else (CrossEntropy(),),
             augmentation=Augmentation(background=0) if given["augment"] else None,
         )
