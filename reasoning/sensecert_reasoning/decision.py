@@ -7,15 +7,15 @@ from functools import lru_cache, partial
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sensecert_reasoning.arrays import Bools, Floats, Ints, cache_size, restore_infinities
+from sensecert_reasoning.arrays import Bools, Floats, cache_size, restore_infinities
 from sensecert_reasoning.attack import PartialAttack, Region, margin_over
 from sensecert_reasoning.box import Bounds, Box, Margin
+from sensecert_reasoning.cubes import Cube
 from sensecert_reasoning.explanation import Explanation, explain
 from sensecert_reasoning.model import Model, evidence
 from sensecert_reasoning.names import checked_label
 from sensecert_reasoning.oracle import Event, literals_at
 from sensecert_reasoning.search import UNDERFLOW, Minimum, Ratio, relaxed_literals
-from sensecert_reasoning.single_world import SingleWorld
 from sensecert_reasoning.tension import tensions
 
 # Past this many classes, proving a side needless costs more time than the alpha that it saves is worth.
@@ -29,13 +29,9 @@ class Decision:
         self.classes = tuple(model.atoms[atom] for atom in atoms)
         self._model, self._atoms, self._budget = model, list(atoms), budget
         cells = len(atoms) * model.sensed
-        self._single_world = lru_cache(cache_size(cells))(self._find_single_world)
+        self._cube = lru_cache(cache_size(cells))(self._find_cube)
         self._sides = lru_cache(len(atoms))(self._find_sides)
-        # Where each class is one world, the index of that world.
-        self._world_of: Ints | None = None
-        worlds = model.oracle.worlds
-        if worlds is not None and (worlds.values[:, self._atoms].sum(axis=0) == 1).all():
-            self._world_of = worlds.values[:, self._atoms].argmax(axis=0)
+        self._cubes = model.cubes_of(self._atoms)
 
     def marginals(self, weights: ArrayLike) -> Floats:
         """The probability [..., classes] of each class at weights [..., n]."""
@@ -68,7 +64,7 @@ class Decision:
 
     def _worst(self, label: int, region: Region, sign_only: bool) -> tuple[Margin, Box]:
         margin = partial(self._margin, label, sign_only)
-        if isinstance(region, PartialAttack) and (world := self._single_world(label)) is not None:
+        if isinstance(region, PartialAttack) and (cube := self._cube(label)) is not None:
             benign, attacked = (
                 np.stack(b.rows(self._model.sensed), 1) for b in (region.benign, region.attacked)
             )
@@ -76,7 +72,7 @@ class Decision:
                 shape = region.benign.low.shape
                 value, chosen = np.empty(len(benign)), np.empty(benign[:, 0].shape, dtype=np.bool_)
                 for row, boxes in enumerate(zip(benign, attacked, strict=True)):
-                    value[row], chosen[row] = world.worst_attack(*boxes, region.unit_of, region.count)
+                    value[row], chosen[row] = cube.worst_attack(*boxes, region.unit_of, region.count)
                 box = region.box(chosen.reshape(shape))
                 least = restore_infinities(value).reshape(shape[:-1])
                 return replace(margin(box, self._budget), value=least), box
@@ -84,14 +80,14 @@ class Decision:
 
     def _margin(self, label: int, sign_only: bool, box: Box, budget: int) -> Margin:
         low, high = box.rows(self._model.sensed)
-        world = self._single_world(label)
-        if world is not None and not evidence(low, high).any():
-            leads = world.least_leads(low, high)
+        cube = self._cube(label)
+        if cube is not None and not evidence(low, high).any():
+            leads = cube.least_leads(low, high)
             rival = leads.argmin(axis=1)
-            corner = np.empty(low.shape, dtype=np.bool_)
-            corner[:] = ~world.truth
             value = restore_infinities(leads.min(axis=1))
-            found = Margin(value, rival + (rival >= label), corner, np.ones(len(low), dtype=np.bool_))
+            found = Margin(
+                value, rival + (rival >= label), cube.corners[rival], np.ones(len(low), dtype=np.bool_)
+            )
         else:
             found = self._search(label, low, high, budget, sign_only)
         shape = box.low.shape[:-1]
@@ -161,17 +157,15 @@ class Decision:
     def _ratio(self, label: int, rival: int) -> Ratio:
         return self._model.lead(self._atoms[label], self._atoms[rival])
 
-    def _find_single_world(self, label: int) -> SingleWorld | None:
-        worlds = self._model.oracle.worlds
-        if worlds is None or self._world_of is None:
+    def _find_cube(self, label: int) -> Cube | None:
+        if self._cubes is None:
             return None
-        return SingleWorld(
-            worlds, self._world_of[label], np.delete(self._world_of, label), self._model.sensed
-        )
+        partition, cube_of = self._cubes
+        return Cube(partition, cube_of[label], np.delete(cube_of, label), self._model.sensed)
 
     def _find_sides(self, label: int) -> tuple[Bools, Bools]:
-        if (world := self._single_world(label)) is not None:
-            return world.truth & world.contested, ~world.truth & world.contested
+        if (cube := self._cube(label)) is not None:
+            return cube.sides
         if len(self._atoms) > _MAX_CLASSES_FOR_SIDES:
             both = np.ones(self._model.sensed, dtype=np.bool_)
             return both, both

@@ -12,6 +12,7 @@ from sensecert_reasoning.arrays import (
     HUGE,
     Bools,
     Floats,
+    Ints,
     cache_size,
     is_possible,
     restore_infinities,
@@ -19,6 +20,7 @@ from sensecert_reasoning.arrays import (
 from sensecert_reasoning.attack import Region, bounds_over
 from sensecert_reasoning.box import Bounds, Box, weight_rows
 from sensecert_reasoning.conflict import contradiction
+from sensecert_reasoning.cubes import Cube, Partition
 from sensecert_reasoning.diagram import compile_diagram
 from sensecert_reasoning.directions import Structure
 from sensecert_reasoning.errors import Place, RulesError
@@ -26,7 +28,6 @@ from sensecert_reasoning.multipliers import Method, relaxed_minimum
 from sensecert_reasoning.oracle import Event, Oracle, literals_at
 from sensecert_reasoning.rules import Atom, Count, Formula, Rule, Rules, equivalent
 from sensecert_reasoning.search import Ratio
-from sensecert_reasoning.single_world import SingleWorld
 
 # Past this many exclusive classes, bounding one against each of the others takes too long.
 _MAX_EXCLUSIVE = 128
@@ -71,13 +72,13 @@ class Model:
         self.oracle = Oracle(diagram, atoms)
         self._structure = Structure(rules.rules, definitions, atoms, sensed, self.oracle)
         self._soft_total = sum(abs(rule.weight or 0.0) for rule in rules)
-        worlds = self.oracle.worlds
+        self._worlds = self.oracle.worlds and Partition.of_worlds(self.oracle.worlds)
         self.lead = lru_cache(cache_size(sensed))(self._find_lead)
         """log P(atom) - log P(rival), for two atoms."""
         self._odds = lru_cache(cache_size(len(atoms)))(self._find_odds)
-        self._single_world = lru_cache(cache_size(worlds.values.size if worlds else 0))(
-            self._find_single_world
-        )
+        self._class_cubes = lru_cache(cache_size(_MAX_EXCLUSIVE * len(atoms)))(self._find_class_cubes)
+        cells = self._worlds.true.size if self._worlds else _MAX_EXCLUSIVE * len(atoms)
+        self._cube = lru_cache(cache_size(cells))(self._find_cube)
 
     def ratio(self, top: Event, bottom: Event) -> Ratio:
         return Ratio(self.oracle, top, bottom, self._structure.directions(top, bottom), self._structure.slack)
@@ -100,9 +101,24 @@ class Model:
     def bounds(self, atom: int, region: Region, budget: int, method: Method = "exact") -> Bounds:
         """Bounds on the probability of one atom."""
         effort = max(_SEARCH_EFFORT, 2**self.sensed // _SEARCH_EFFORT if method == "grid" else 0)
-        if method == "exact" and (self._single_world(atom) is not None or self._is_monotone(atom)):
+        if method == "exact" and (self._is_closed(atom, budget) or self._is_monotone(atom)):
             effort = 1
         return bounds_over(region, partial(self._bounds, atom, method), budget, effort)
+
+    def cubes_of(self, atoms: Sequence[int]) -> tuple[Partition, Ints] | None:
+        """Where each of these atoms is a cube of worlds: all the cubes, and which is each atom's."""
+        if self._worlds and (found := self._worlds.cubes_of(atoms)) is not None:
+            return self._worlds, found
+        if (cubes := self._class_cubes(self._group_of(atoms[0]))) and (
+            found := cubes.cubes_of(atoms)
+        ) is not None:
+            return cubes, found
+        return None
+
+    def _is_closed(self, atom: int, budget: int) -> bool:
+        """Whether to take the closed form: it is exact, or there is no budget to improve on it."""
+        cube = self._cube(atom)
+        return cube is not None and (cube.one_corner or not budget)
 
     def _is_monotone(self, atom: int) -> bool:
         directions = self._odds(atom)[0].directions
@@ -110,10 +126,10 @@ class Model:
 
     def _bounds(self, atom: int, method: Method, box: Box, budget: int) -> Bounds:
         low, high = box.rows(self.sensed)
-        world = self._single_world(atom)
-        if method == "exact" and world is not None and not evidence(low, high).any():
-            lower, upper = world.log_odds(low, high)
-            exact = np.ones(len(low), dtype=np.bool_)
+        cube = self._cube(atom) if method == "exact" and self._is_closed(atom, budget) else None
+        if cube is not None and not evidence(low, high).any():
+            lower, upper = cube.log_odds(low, high)
+            exact = np.full(len(low), cube.one_corner)
         else:
             low, high, horizon = self.truncate(low, high)
             (lower, exact), (upper, also) = (_least(r, low, high, budget, method) for r in self._odds(atom))
@@ -153,6 +169,16 @@ class Model:
 
         The odds against it are the sum of Z_rival / Z_atom, and each term's directions are often provable.
         """
+        if not (leads := [self.lead(atom, rival) for rival in self._group_of(atom) if rival != atom]):
+            return np.full((2, len(low)), -np.inf)
+        most = [-lead.minimum(low, high, budget=0).bound for lead in leads]
+        least = [lead.inverse().minimum(low, high, budget=0).bound for lead in leads]
+        odds: Floats = logsumexp(np.clip([most, least], -HUGE, HUGE), axis=1) * [[-1], [1]]
+        odds -= 4 * EPSILON * (np.abs(odds) + len(leads) + 2)
+        return odds
+
+    def _group_of(self, atom: int) -> tuple[int, ...]:
+        """The atoms of a hard `exactly_one` that has this one, if there is one that is small enough."""
         for rule in self.rules:
             group = rule.formula
             if (
@@ -162,14 +188,8 @@ class Model:
                 and group.operands == tuple(map(Atom, rule.atoms))
                 and self.atoms[atom] in rule.atoms
             ):
-                rivals = [self.atoms.index(name) for name in rule.atoms if name != self.atoms[atom]]
-                leads = [self.lead(atom, rival) for rival in rivals]
-                most = [-lead.minimum(low, high, budget=0).bound for lead in leads]
-                least = [lead.inverse().minimum(low, high, budget=0).bound for lead in leads]
-                odds: Floats = logsumexp(np.clip([most, least], -HUGE, HUGE), axis=1) * [[-1], [1]]
-                odds -= 4 * EPSILON * (np.abs(odds) + len(rivals) + 2)
-                return odds
-        return np.full((2, len(low)), -np.inf)
+                return tuple(map(self.atoms.index, rule.atoms))
+        return ()
 
     def _find_lead(self, atom: int, rival: int) -> Ratio:
         return self.ratio(Event(atom, True), Event(rival, True))
@@ -189,9 +209,12 @@ class Model:
         odds = self.ratio(Event(atom, True), Event(atom, False))
         return odds, odds.inverse()
 
-    def _find_single_world(self, atom: int) -> SingleWorld | None:
-        worlds = self.oracle.worlds
-        if worlds is None or len(worlds.values) == 1 or np.count_nonzero(worlds.values[:, atom]) != 1:
+    def _find_class_cubes(self, group: tuple[int, ...]) -> Partition | None:
+        all_hard = all(rule.weight is None for rule in self.rules)
+        return Partition.of_classes(self.oracle, group) if group and all_hard else None
+
+    def _find_cube(self, atom: int) -> Cube | None:
+        if self.oracle.count == 1 or (found := self.cubes_of([atom])) is None:
             return None
-        holds = worlds.values[:, atom]
-        return SingleWorld(worlds, int(holds.argmax()), np.flatnonzero(~holds), self.sensed)
+        cubes, (own,) = found
+        return Cube(cubes, own, np.delete(np.arange(len(cubes.true)), own), self.sensed)

@@ -104,8 +104,8 @@ class Oracle:
         self.cost = self._rows + 2 * len(atoms) + sum(stage.holds.size for stage in self._stages) // 64
         """The numbers that a pass handles for each row of a batch."""
         self.stages = len(self._stages)
-        self.entropy = log(count)
-        """The log of the number of worlds."""
+        self.count, self.entropy = count, log(count)
+        """The number of worlds, and its log."""
         self.worlds: Worlds | None = None
         """The worlds, where they are enumerated."""
         if self.stages == 1:
