@@ -17,6 +17,9 @@ SPARE = 0.01
 # In a categorical sensor, a lower end for the leader already bounds every rival from above. The rivals'
 # own upper ends are tighter only when their votes scatter, so together they count as this much of one end.
 RIVALS = 0.1
+# Where rivals need opposite ends of an atom, each end bears on few of them. Together, such ends get at
+# most this much of what the other needed ends get.
+TWO_SIDED = 0.25
 # Ends move outward by this much, relative, to cover rounding.
 SLACK = 1e-12
 
@@ -55,6 +58,9 @@ def split_alpha(
         if low[leader] and pilot.draws:
             rivals = np.arange(group.start, group.stop) != leader
             high[group][rivals] *= RIVALS / rivals.sum()
+    both = needed.all(axis=0)
+    if both.any() and (others := shares[:, ~both].sum()):
+        shares[:, both] *= min(1, TWO_SIDED * others / shares[:, both].sum())
     if own := shares[:, list(chief)].sum():
         shares[:, list(chief)] *= max(1, shares.sum() / own - 1)
     shares += SPARE * max(shares.sum(), 1) / shares.size

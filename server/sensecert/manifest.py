@@ -87,6 +87,7 @@ class Manifest(Table):
     sigma: Annotated[float, Field(ge=1e-12, le=1e12)]  # so that its square is an ordinary float32
     reasoner: Literal["mln", "bayes", "psl"] = "mln"
     tie: Annotated[float, Field(gt=0)] | None = None
+    search_budget: Annotated[int, Field(ge=0)] | None = None
     rules: Name | None = None
     classes: Annotated[list[Name], Field(min_length=2)]
     interior: list[Name] = []
@@ -106,6 +107,8 @@ class Manifest(Table):
             raise ValueError(f"rules: the {self.reasoner} reasoner needs a file")
         if self.tie is not None and self.reasoner != "psl":
             raise ValueError('tie: this key goes with reasoner = "psl"')
+        if self.search_budget is not None and self.reasoner != "mln":
+            raise ValueError('search_budget: this key goes with reasoner = "mln"')
         for name in self.classes:
             if name not in declared and not self.rules:
                 raise ValueError(

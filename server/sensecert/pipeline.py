@@ -28,6 +28,7 @@ from sensecert_reasoning import (
     parse_program,
 )
 from sensecert_reasoning.arrays import Bools
+from sensecert_reasoning.search import DEFAULT_BUDGET
 from sensecert_reasoning.trust import Trust
 
 BUNDLED = Path(__file__).parent / "bundled"
@@ -144,10 +145,10 @@ def find_manifest(location: str | Path) -> Path:
 
 def _compile(manifest: Manifest, atoms: tuple[str, ...], rules: str) -> Reasoner:
     interior = [canonical_atom(name) for name in manifest.interior]
+    budget = DEFAULT_BUDGET if manifest.search_budget is None else manifest.search_budget
     if manifest.rules is None:
-        return MarkovNetwork(
-            exactly_one([canonical_atom(name) for name in manifest.classes]), atoms, interior
-        )
+        classes = exactly_one([canonical_atom(name) for name in manifest.classes])
+        return MarkovNetwork(classes, atoms, interior, budget=budget)
     source = Path(manifest.rules).name  # later errors go to callers, who must learn no path
     if manifest.reasoner == "bayes":
         return parse_bayes(rules, atoms, source)
@@ -160,7 +161,7 @@ def _compile(manifest: Manifest, atoms: tuple[str, ...], rules: str) -> Reasoner
         from sensecert_reasoning.soft import DEFAULT_TIE, SoftLogic
 
         return SoftLogic(ground, atoms, interior, tie=manifest.tie or DEFAULT_TIE)
-    return MarkovNetwork(ground, atoms, interior)
+    return MarkovNetwork(ground, atoms, interior, budget=budget)
 
 
 def _read_sensors(manifest: Manifest, path: Path) -> tuple[Sensor, ...]:

@@ -39,6 +39,12 @@ def test_alpha_is_never_overspent_and_every_end_gets_some():
         assert min(levels.low.min(), levels.high.min()) > 0
 
 
+def test_many_atoms_that_are_needed_at_both_ends_leave_most_of_alpha_to_the_others():
+    needed = np.ones((2, 100), dtype=np.bool_)
+    needed[1, :4] = False
+    assert split_alpha(0.01, needed, Votes.none(100), []).low[:4].sum() == pytest.approx(0.008, rel=0.02)
+
+
 @pytest.mark.parametrize("samples", [1, 99, 100, 5000, 10_000_000])
 @pytest.mark.parametrize("radius", [None, 1.0])
 @pytest.mark.parametrize("has_deadline", [False, True])
