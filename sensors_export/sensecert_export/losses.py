@@ -87,6 +87,21 @@ class Radius:
         return self.weight * (SLOPE * shortfall).sigmoid().mean()
 
 
+@dataclass(frozen=True)
+class ThroughRules:
+    """Applies `terms` to the class that the attributes alone imply on each draw. It suits folding."""
+
+    terms: tuple[Term, ...] = (CrossEntropy(), Consistency())
+
+    def __call__(self, batch: Batch) -> Tensor:
+        (_, logits), (truth, _) = batch.split(batch.logits), batch.split(batch.truth)
+        classes, settled = batch.split(batch.worlds)
+        true, false = ((settled == value).T.to(logits) for value in (1, 0))
+        scores = functional.logsigmoid(logits) @ true + functional.logsigmoid(-logits) @ false
+        implied = Batch(batch.noisy, scores, truth, classes)
+        return torch.stack([term(implied) for term in self.terms]).sum()
+
+
 def estimated_radii(rates: Tensor, truth: Tensor, worlds: Tensor) -> Tensor:
     """A differentiable stand-in for each input's certified radius, in sigmas, from rates [inputs, atoms].
 

@@ -19,8 +19,10 @@ from sensecert.inputs import Tensor
 from sensecert.pipeline import load_pipeline
 from sensecert.writing import require_free, write_pipeline
 from sensecert_export.checkpoint import Checkpoint
+from sensecert_export.fold_fitting import fit_folded_trust
 from sensecert_export.folding import fold_pipeline
 from sensecert_export.knowledge import Knowledge
+from sensecert_export.pairing import pair_pipeline, require_few_classes
 from sensecert_export.pipeline_folder import export_pipeline
 from sensecert_export.training import Training, best_device, train
 from sensecert_export.weak_labels import train_in_stages
@@ -38,10 +40,11 @@ class Finishing:
     """What follows training."""
 
     fit: bool = True  # hold some groups back, and fit the sensors' trust on them
-    samples: int = 2000  # draws for each held-back example
+    samples: int = 2000  # draws for each held-back example, unless folded
     radii: tuple[float, ...] = FitSettings.radii  # to fit for, in sigmas
     retrain: bool = False  # after fitting, train again on all the data, and keep the trust
     fold: bool = False  # put the reasoner inside the graph
+    pair: bool = False  # fold, and then set each pair of classes against each other
 
 
 def train_pipeline(
@@ -56,13 +59,15 @@ def train_pipeline(
     """Trains a copy of `network`, which maps a batch to logits [batch, knowledge.atoms], and writes `out`.
 
     `out` appears whole or not at all. Until then the state is kept in `out`.partial, and the same call goes
-    on from there. Returns the fit of the trust; without attributes there is none to fit. `unlabelled`
-    serves `training.logic` or `training.weak_labels`.
+    on from there. `unlabelled` serves `training.logic` or `training.weak_labels`. Returns the fit of the
+    trust, which only an unfolded pipeline with attributes has.
     """
     out, finishing = Path(out), finishing or Finishing()
     settings = FitSettings(finishing.radii)
     require_free(out)
     _require_a_match(data, knowledge, network)
+    if finishing.pair:
+        require_few_classes(len(knowledge.classes))
     extra = _unlabelled_inputs(unlabelled, data, training)
     are_images = data.spec.shape[:-2] in ((1,), (3,)) and data.spec.range == (0, 1)
     if training.augmentation and not are_images:
@@ -77,24 +82,33 @@ def train_pipeline(
     states = out.with_name(f"{out.name}.partial")
     identity = _identity(data, knowledge, network, training, held, extra)
 
-    def trained(rows: Bools, folder: Path) -> Path:
+    def trained(rows: Bools, folder: Path) -> tuple[nn.Module, Path]:
         log.info("training on %d examples (%s)", rows.sum(), best_device())
         fresh, checkpoint = copy.deepcopy(network), Checkpoint(states / f"{folder.name}.pt", identity)
         inputs, labels = torch.from_numpy(data.inputs[rows]), torch.from_numpy(data.labels[rows])
         worlds, method = torch.from_numpy(knowledge.truth), train_in_stages if training.weak_labels else train
         method(fresh, inputs, labels, worlds, training, checkpoint, torch.from_numpy(extra))
-        return export_pipeline(folder, out.name, fresh, knowledge, data.spec, training.sigma)
+        return fresh, export_pipeline(folder, out.name, fresh, knowledge, data.spec, training.sigma)
 
     with tempfile.TemporaryDirectory() as name:
         scratch, fit = Path(name), None
-        folder = trained(~held, scratch / "first")
+        fresh, folder = trained(~held, scratch / "first")
+        pipeline = load_pipeline(folder)
+        trust = pipeline.trust
         if held.any():
             log.info("fitting trust on %d held-back examples", held.sum())
-            examples, fitted = subset(data, held, knowledge), scratch / "fitted"
-            fit = fit_pipeline(folder, examples, fitted, settings, samples=finishing.samples)
-            folder = trained(everything, scratch / "second") if finishing.retrain else folder
-        trust = fit.selection.trust if fit else load_pipeline(folder).trust
-        (fold_pipeline if finishing.fold else write_pipeline)(folder, out, trust)
+            examples = subset(data, held, knowledge)
+            if finishing.fold or finishing.pair:
+                trust = fit_folded_trust(fresh, pipeline, examples, settings.radii)
+            else:
+                fit = fit_pipeline(folder, examples, scratch / "fitted", settings, samples=finishing.samples)
+                trust = fit.selection.trust
+            if finishing.retrain:
+                _, folder = trained(everything, scratch / "second")
+        if finishing.pair:
+            pair_pipeline(folder, out, trust, rules=knowledge.rules is not None)
+        else:
+            (fold_pipeline if finishing.fold else write_pipeline)(folder, out, trust)
     shutil.rmtree(states)
     return fit
 

@@ -12,11 +12,12 @@ Shape = tuple[int, ...]
 
 
 class Convolution(NamedTuple):
-    """A 3x3 convolution. Without padding it takes one position off each edge."""
+    """A square convolution, with batch norm and a ReLU."""
 
     channels: int
     padding: int = 0
     stride: int = 1
+    size: int = 3
 
 
 def small(shape: Shape) -> nn.Module:
@@ -44,11 +45,16 @@ def patch_cnn(
     Gaussian and a server can draw it there, in fewer dimensions. Its batch norm normalises the input.
     """
     layers = [nn.Conv2d(shape[0], stem, patch, patch, bias=False), nn.BatchNorm2d(stem)]
-    width, grid = stem, [side // patch for side in shape[1:]]
-    for channels, padding, stride in convolutions:
-        convolution = nn.Conv2d(width, channels, 3, stride, padding, bias=False)
+    return nn.Sequential(*layers, *cnn((stem, *(side // patch for side in shape[1:])), convolutions, dense))
+
+
+def cnn(shape: Shape, convolutions: Sequence[Convolution], dense: Sequence[int]) -> nn.Sequential:
+    layers: list[nn.Module] = []
+    width, *grid = shape
+    for channels, padding, stride, size in convolutions:
+        convolution = nn.Conv2d(width, channels, size, stride, padding, bias=False)
         layers += [convolution, nn.BatchNorm2d(channels), nn.ReLU(inplace=True)]
-        width, grid = channels, [(side + 2 * padding - 3) // stride + 1 for side in grid]
+        width, grid = channels, [(side + 2 * padding - size) // stride + 1 for side in grid]
     return nn.Sequential(*layers, *mlp((width, *grid), dense))
 
 

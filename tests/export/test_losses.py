@@ -1,10 +1,21 @@
+import numpy as np
 import pytest
 import torch
 from torch.distributions import Bernoulli, Categorical, kl_divergence
 from torch.nn import functional
 
-from sensecert_export.losses import ATTRIBUTE_LOSS, Batch, Consistency, CrossEntropy, Radius, estimated_radii
+from sensecert_export.knowledge import Knowledge
+from sensecert_export.losses import (
+    ATTRIBUTE_LOSS,
+    Batch,
+    Consistency,
+    CrossEntropy,
+    Radius,
+    ThroughRules,
+    estimated_radii,
+)
 from sensecert_export.recipes.roadsign import KNOWLEDGE
+from sensecert_reasoning import MarkovNetwork, parse_rules
 
 WORLDS = torch.tensor(KNOWLEDGE.truth, dtype=torch.float32)
 
@@ -41,6 +52,15 @@ def test_consistency_is_the_divergence_from_the_mean_prediction(logits):
     torch.testing.assert_close(
         Consistency(1)(batch_of(logits)), (classes + ATTRIBUTE_LOSS * attributes).mean()
     )
+
+
+def test_through_the_rules_each_class_is_as_likely_as_the_reasoner_finds_it():
+    knowledge = Knowledge.of("abc", "exactly_one(a, b, c).\na => p ^ q.\nb => !p.\nc => !q.")
+    worlds, logits = torch.tensor(knowledge.truth), torch.randn(3, 4, 5, dtype=torch.float64)
+    network = MarkovNetwork(parse_rules(knowledge.rules), knowledge.attributes)
+    marginals = network.decision("abc").marginals(logits[..., 3:].numpy())
+    found = ThroughRules((CrossEntropy(),))(Batch(torch.empty(0), logits, worlds, worlds))
+    assert found.item() == pytest.approx(-np.log(marginals[range(3), :, range(3)]).mean())
 
 
 @pytest.mark.parametrize("distance", [0.0, 0.5, 1.5])

@@ -41,17 +41,22 @@ def test_data_and_rules_become_a_pipeline_that_is_never_overwritten(colours, tmp
     assert "already exists" in run(colours).stderr
 
 
-def test_a_module_of_ones_own_is_fitted_on_unseen_groups_and_folded(colours, tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("form", "atoms"), [({}, 4), ({"fold": True}, 3), ({"pair": True}, 6)], ids=["plain", "folded", "paired"]
+)
+def test_a_module_of_ones_own_is_fitted_on_unseen_groups(colours, tmp_path, monkeypatch, form, atoms):
     data, seen = load_dataset(colours), []
     knowledge = Knowledge.of(data.classes, colours.with_name("rules.mln").read_text())
     network = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(192, 4))
-    train, fit = trainer.train, trainer.fit_pipeline
+    train, fit, fit_folded = trainer.train, trainer.fit_pipeline, trainer.fit_folded_trust
     monkeypatch.setattr(trainer, "train", lambda *a: seen.append(a[1].numpy()) or train(*a))
     monkeypatch.setattr(trainer, "fit_pipeline", lambda *a, **k: seen.append(a[1].inputs) or fit(*a, **k))
-    finishing = Finishing(samples=500, retrain=True, fold=True)
+    monkeypatch.setattr(trainer, "fit_folded_trust", lambda *a: seen.append(a[2].inputs) or fit_folded(*a))
+    finishing = Finishing(samples=500, retrain=True, **form)
     train_pipeline(data, knowledge, network, Training(0.25, steps=60), tmp_path / "mine", finishing)
 
-    assert certifies(tmp_path / "mine", colours).atoms == data.classes
+    found = certifies(tmp_path / "mine", colours).atoms
+    assert (found[:3], len(found)) == (data.classes, atoms)
     group_of = {x.tobytes(): group for x, group in zip(data.inputs, data.groups, strict=True)}
     first, held, second = ({group_of[x.tobytes()] for x in inputs} for inputs in seen)
     assert (len(held), first & held, first | held) == (9, set(), second)

@@ -15,7 +15,7 @@ from sensecert.cli.init import init
 from sensecert.cli.mine import mine
 from sensecert.cli.reason import reason
 from sensecert.cli.serve import serve
-from sensecert.cli.train import fold, recipe, train
+from sensecert.cli.train import fold, pair, recipe, train
 from sensecert.cli.verify import verify
 from sensecert.errors import SensecertError
 
@@ -51,6 +51,7 @@ for command in (
     train,
     recipe,
     fold,
+    pair,
     convert,
 ):
     main.add_command(command)

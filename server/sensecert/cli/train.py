@@ -1,4 +1,4 @@
-"""`sensecert train`, `sensecert recipe` and `sensecert fold`."""
+"""`sensecert train`, `sensecert recipe`, `sensecert fold` and `sensecert pair`."""
 
 import logging
 from collections.abc import Iterator
@@ -32,6 +32,8 @@ RECIPES = {
 FEW_LABELS = ("baseline", "distil", "dl2", "mined", "distil-no-rules")
 
 out_folder = click.option("--out", required=True, type=PATH, help="A new folder for the result.")
+folding = click.option("--fold", is_flag=True, help="Put the reasoner inside the graph, giving one sensor.")
+pairing = click.option("--pair", is_flag=True, help="Fold, and add a sensor for each pair of classes.")
 
 
 def _part(text: str) -> tuple[tuple[str, ...], tuple[slice, ...]]:
@@ -73,7 +75,8 @@ def _part(text: str) -> tuple[tuple[str, ...], tuple[slice, ...]]:
     "--radii", type=options.numbers, default="0,1,2", metavar="R,...", help="To fit for, in sigmas."
 )
 @click.option("--retrain", is_flag=True, help="After fitting, train again on all the examples.")
-@click.option("--fold", is_flag=True, help="Put the reasoner inside the graph, giving one sensor.")
+@folding
+@pairing
 @click.option("--unlabelled", type=PATH, metavar="DATA", help="More inputs, for --logic to learn from.")
 @click.option(
     "--logic",
@@ -129,10 +132,10 @@ def train(data: Path, rules: Path | None, out: Path, class_map: dict[str, str] |
             separate=given["separate"],
             parts=[Part(*part) for part in given["parts"]],
         )
-        finishing = Finishing(**{name: given[name] for name in ("fit", "radii", "retrain", "fold")})
+        finishing = Finishing(**{name: given[name] for name in ("fit", "radii", "retrain", "fold", "pair")})
         fit = train_pipeline(dataset, knowledge, network, training, out, finishing, unlabelled)
 
-    if fit and fit.class_sensor_alone is not None and not finishing.fold:
+    if fit and fit.class_sensor_alone is not None:
         click.echo(f"Cross-validation chose: {fit.selection.chosen}.")
         click.echo(f"Certified % of {len(fit.held_out):,} examples held out of the fit:")
         rows = [
@@ -175,6 +178,21 @@ def fold(pipeline: str, out: Path) -> None:
     click.echo(f"Wrote {click.format_filename(out)}")
 
 
+@click.command(short_help="Add a sensor and rules for each pair of classes, for larger radii.")
+@click.argument("pipeline")
+@out_folder
+@click.option("--no-rules", is_flag=True, help="Compare the class sensor's scores, and leave out all else.")
+def pair(pipeline: str, out: Path, no_rules: bool) -> None:
+    """Copy PIPELINE so that the label meets each rival on its own. It needs no training.
+
+    The rules and all the sensors are folded into the scores that are compared.
+    """
+    from sensecert_export.pairing import pair_pipeline
+
+    pair_pipeline(pipeline, out, rules=not no_rules)
+    click.echo(f"Wrote {click.format_filename(out)}")
+
+
 class _Recipes(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return [*RECIPES, "stock", "few-labels"]
@@ -199,27 +217,30 @@ def _image_recipe(name: str) -> click.Command:
     @click.argument("train", type=PATH)
     @click.argument("test", type=PATH)
     @out_folder
-    @click.option("--sigma", type=float, help="The noise. This and the next three default to the recipe's.")
+    @click.option("--sigma", type=float, help="The noise. This and the next four default to the recipe's.")
     @click.option("--steps", type=COUNT, help="Of training.")
+    @click.option("--optimiser", type=OPTIMISERS)
     @click.option("--samples", type=COUNT, help="Draws for each test input.")
     @click.option("--limit", type=COUNT, help="The size of a random subset of TEST.")
-    @click.option("--fold", is_flag=True, help="Put the reasoner inside the graph, with the default trust.")
+    @folding
+    @pairing
     @click.option("--no-rules", is_flag=True, help="Train a baseline: a class sensor and nothing else.")
-    def command(train: Path, test: Path, out: Path, fold: bool, no_rules: bool, **given: Any) -> None:
+    def command(train: Path, test: Path, out: Path, no_rules: bool, **given: Any) -> None:
         def chosen(*names: str) -> dict[str, Any]:
-            return {name: given[name] for name in names if given[name] is not None}
+            return {
+                name: given[name] for name in names if given[name] is not None and given[name] is not False
+            }
 
         with _training():
             from sensecert.evaluation.report import as_text
             from sensecert_export.knowledge import Knowledge
-            from sensecert_export.trainer import Finishing
 
             usual = import_module(f"sensecert_export.recipes.{name}").RECIPE
             wanted = replace(
                 usual,
                 knowledge=Knowledge.of(usual.knowledge.classes) if no_rules else usual.knowledge,
-                training=replace(usual.training, **chosen("sigma", "steps")),
-                finishing=Finishing(fit=False, fold=True) if fold else usual.finishing,
+                training=replace(usual.training, **chosen("sigma", "steps", "optimiser")),
+                finishing=replace(usual.finishing, **chosen("fold", "pair")),
                 evaluation=replace(usual.evaluation, **chosen("samples", "limit")),
             )
             summary = wanted.run(train, test, out, partial(report.progress, "Evaluating"))

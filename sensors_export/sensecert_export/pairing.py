@@ -1,0 +1,87 @@
+"""One binary sensor for each pair of classes, and rules by which a class must win all of its own.
+
+A class sensor's certificate charges the label for every draw that any rival takes. A pair's sensor counts
+only the draws that this one rival leads in, so the radius is set by the nearest rival and not by their sum.
+The pairs are differences of scores that the graph has already, so they need no training.
+"""
+
+from itertools import combinations
+from pathlib import Path
+
+import numpy as np
+
+from sensecert.errors import PipelineError
+from sensecert.pipeline import Pipeline, Sensor, load_pipeline
+from sensecert_export.folding import log_marginals
+from sensecert_export.graphs import Graph, write_derived
+from sensecert_reasoning import quote_atom
+from sensecert_reasoning.trust import Trust
+
+FILE, CLASSES, PAIRS = "paired.onnx", "class_scores", "pair_leads"
+MAX_CLASSES = 50  # 1,225 pairs; the time to reason grows with the cube of the classes
+# So steep that a pair which is won at all counts as won outright, and adds nothing against its winner.
+PAIR_TRUST = {"scale": 1e4}
+# The class sensor only breaks ties, and stays as the baseline on the same draws.
+CLASS_TRUST = {"floor": 0.01, "ceiling": 0.99}
+LARGEST = 1e30  # scores are clipped to this, so that two infinite ones tie
+
+
+def pair_pipeline(location: str | Path, out: Path, trust: Trust | None = None, *, rules: bool = True) -> None:
+    """Compares the classes' folded marginals, or without `rules` the class sensor's own scores."""
+    pipeline = load_pipeline(location)
+    require_few_classes(len(pipeline.classes))
+    own = _class_sensor(pipeline)
+    if rules:
+        graph = Graph(pipeline.sensors, pipeline.input.shape)
+        compared = log_marginals(graph, pipeline, trust or pipeline.trust)
+        scores = _in_class_order(graph, pipeline, own) if own else compared
+    elif own:
+        graph = Graph([own], pipeline.input.shape)
+        compared = scores = _in_class_order(graph, pipeline, own)
+    else:
+        raise PipelineError(f"{pipeline.name}: found no categorical sensor of just the classes to compare")
+
+    indices = np.transpose(list(combinations(range(len(pipeline.classes)), 2)))
+    finite = graph.add("Clip", compared, -LARGEST, LARGEST)
+    firsts, seconds = (
+        graph.add("Gather", finite, graph.constant(each, np.int64), axis=1) for each in indices
+    )
+    pairs = {f"{a} beats {b}": (a, b) for a, b in combinations(pipeline.classes, 2)}
+    graph.expose(scores, CLASSES, len(pipeline.classes))
+    graph.expose(graph.add("Sub", firsts, seconds), PAIRS, len(pairs))
+    sensors = [
+        {"model": FILE, "output": CLASSES, "kind": "categorical", "atoms": pipeline.classes, **CLASS_TRUST},
+        {"model": FILE, "output": PAIRS, "kind": "binary", "atoms": list(pairs), **PAIR_TRUST},
+    ]
+    # A search could tighten only the reported marginals, and would take seconds.
+    write_derived(
+        pipeline, out, graph, FILE, {"search_budget": 0, "sensors": sensors}, _rules(pipeline, pairs)
+    )
+
+
+def require_few_classes(count: int) -> None:
+    if count > MAX_CLASSES:
+        raise PipelineError(f"found {count} classes; pairing takes at most {MAX_CLASSES}")
+
+
+def _class_sensor(pipeline: Pipeline) -> Sensor | None:
+    classes = set(pipeline.classes)
+    return next(
+        (s for s in pipeline.sensors if s.categorical and set(pipeline.atoms[s.atoms]) == classes), None
+    )
+
+
+def _in_class_order(graph: Graph, pipeline: Pipeline, sensor: Sensor) -> str:
+    columns = [pipeline.atoms[sensor.atoms].index(name) for name in pipeline.classes]
+    return graph.add("Gather", graph.scores(sensor), graph.constant(columns, np.int64), axis=1)
+
+
+def _rules(pipeline: Pipeline, pairs: dict[str, tuple[str, str]]) -> str:
+    lines = [f"exactly_one({', '.join(map(quote_atom, pipeline.classes))}).", ""]
+    lines.append("// Pairs: a class wins each of its own, and says nothing of the others.")
+    for name, (first, second) in pairs.items():
+        lines += [
+            f"{quote_atom(first)} => {quote_atom(name)}.",
+            f"{quote_atom(second)} => !{quote_atom(name)}.",
+        ]
+    return "\n".join(lines) + "\n"
