@@ -15,6 +15,7 @@ from sensecert_reasoning.arrays import Floats
 # How often, at one look and for one atom, the truth may be better than the forecast dares to hope.
 HOPE = 0.001
 SURE = 20.0  # a sensor's weight
+TRIAL_CELLS = 100_000  # the most atoms tried, times all atoms; those left untried count as false
 
 
 def within_reach(proof: Proof, radius: float, draws: int, levels: Levels) -> bool:
@@ -54,11 +55,12 @@ def ceiling(pipeline: Pipeline, label: int, request: Request) -> float:
     plan = plan_looks(request, pipeline.sigma, has_deadline=False)
     # Where neither end provably favours the label, try each from a tie.
     expected = np.array(pipeline.atoms) == pipeline.classes[label]
-    for atom in np.flatnonzero(np.logical_and(*pipeline.decision.sides(label))):
-        if atom not in pipeline.sensed_classes:
-            weights = np.outer([-SURE, SURE], np.arange(len(expected)) == atom)
-            if_false, if_true = pipeline.decision.marginals(weights)[:, label]
-            expected[atom] = if_true > if_false
+    two_sided = np.logical_and(*pipeline.decision.sides(label))
+    two_sided[pipeline.sensed_classes] = False
+    if len(atoms := np.flatnonzero(two_sided)[: TRIAL_CELLS // len(expected)]):
+        weights = np.multiply.outer([-SURE, SURE], atoms[:, None] == np.arange(len(expected)))
+        if_false, if_true = pipeline.decision.marginals(weights)[..., label]
+        expected[atoms] = if_true > if_false
     unanimous = _unanimous(pipeline, label, expected)
     pilot, votes = (Votes(unanimous * draws, draws) for draws in (plan.pilot, plan.looks[-1].draws))
     return Proof(pipeline, votes, levels_for(pipeline, pilot, request.alpha)).radius() or 0.0

@@ -7,6 +7,7 @@ from scipy.special import ndtr
 from sensecert import Certifier
 from sensecert.cli import main
 from sensecert.evaluation.variants import class_sensor_alone
+from sensecert.falsifying import Query, falsify
 from sensecert.pipeline import load_pipeline
 from sensecert.proof import Proof, levels_for
 from sensecert.signs import demo_signs
@@ -98,3 +99,11 @@ def test_what_cannot_be_paired_is_refused(tmp_path, count, kind, cause):
     source = linear(tmp_path / "plain", np.eye(count), [f"c{i}" for i in range(count)], kind=kind)
     assert cause in pair(source, "--out", tmp_path / "paired", "--no-rules").stderr
     assert not (tmp_path / "paired").exists()
+
+
+def test_falsify_finds_the_boundary_just_past_the_radius(tmp_path):
+    pair_pipeline(linear(tmp_path / "plain", np.eye(4), "abcd"), tmp_path / "paired")
+    with Certifier(tmp_path / "paired") as certifier:
+        found = falsify(certifier, at(2, 0.3, -1), Query(samples=10_000, alpha=1e-6))
+    assert (found.answer, found.counterexample.answer) == ("a", "b")
+    assert found.radius < 1.7 / np.sqrt(2) < found.counterexample.distance < 1.5

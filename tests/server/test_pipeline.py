@@ -16,6 +16,8 @@ def folder(tmp_path):
     [
         ("pipeline.toml", 'output = "red"', 'output = "redd"', r"sensors\[2\].output: .* did you mean 'red'"),
         ("pipeline.toml", 'output = "red"', "", r"sensors\[2\].output: all.onnx has the outputs"),
+        ("pipeline.toml", "sigma =", "search_budget = -1\nsigma =", "search_budget: found -1"),
+        ("pipeline.toml", "sigma =", 'reasoner = "psl"\nsearch_budget = 0\nsigma =', "goes with reasoner"),
         ("pipeline.toml", "sigma =", "sigmma =", "unknown key 'sigmma'; did you mean 'sigma'"),
         ("pipeline.toml", 'kind = "binary"', 'kindd = "binary"', r"sensors\[1\]: unknown key 'kindd'"),
         ("pipeline.toml", "sigma = 0.5", "", "sigma: this key is required"),

@@ -10,6 +10,9 @@ from sensecert.inputs import Tensor
 from sensecert.request import Request
 from sensecert_reasoning.arrays import Floats
 
+# Under steeper trust every rival's marginal would underflow, and leave the search no slope to follow.
+MAX_SCALE = 10
+
 
 @dataclass(frozen=True)
 class Verdict:
@@ -45,7 +48,8 @@ class SameLabel:
 
     def lead(self, certifier: Certifier, expected: str, probits: Floats) -> Floats:
         pipeline = certifier.pipeline
-        logs = np.log(pipeline.decision.marginals(pipeline.trust.weights(probits)).clip(1e-300))
+        weights = pipeline.trust.weights(probits) / max(1, pipeline.trust.scale.max() / MAX_SCALE)
+        logs = np.log(pipeline.decision.marginals(weights).clip(1e-300))
         label = pipeline.classes.index(expected)
         rivals = np.delete(logs, label, axis=1)
         return np.asarray(logs[:, label] - rivals[:, rivals[0].argmax()])
