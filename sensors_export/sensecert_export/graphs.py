@@ -18,6 +18,7 @@ from sensecert.sampling.adapting import adapt
 from sensecert.writing import staged_folder
 
 INPUT, RULES = "inputs", "rules.mln"
+ADDED = "reasoner/"  # in the name of every value that a `Graph` adds
 STANDARD = ("", "ai.onnx")
 MIN_OPSET, MIN_IR_VERSION = 18, 8  # from here on, reductions take their axes as an input
 
@@ -38,13 +39,13 @@ class Graph:
 
     def add(self, operator: str, *operands: str | ArrayLike, **attributes: int) -> str:
         names = [x if isinstance(x, str) else self.constant(x, np.float32) for x in operands]
-        result = f"reasoner/{len(self._proto.node)}"
+        result = f"{ADDED}{len(self._proto.node)}"
         node = self._proto.node.add(op_type=operator, input=names, output=[result])
         node.attribute.extend(helper.make_attribute(*item) for item in attributes.items())
         return result
 
     def constant(self, value: ArrayLike, dtype: type[np.number]) -> str:
-        name = f"reasoner/constant{len(self._proto.initializer)}"
+        name = f"{ADDED}constant{len(self._proto.initializer)}"
         self._proto.initializer.append(numpy_helper.from_array(np.asarray(value, dtype), name))
         return name
 

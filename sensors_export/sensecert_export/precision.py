@@ -14,6 +14,7 @@ from sensecert.models import Model
 from sensecert.pipeline import load_pipeline
 from sensecert.sampling.narrowing import narrow
 from sensecert.writing import require_free, write_pipeline
+from sensecert_export.graphs import ADDED
 
 Precision = Literal["int8", "float16"]
 
@@ -73,8 +74,10 @@ def to_int8(model: Model, shape: tuple[int, ...], noisy_batches: Iterable[Tensor
 
     proto, kept = _prepared(model, shape)
     # Scores in 256 steps would tie, and a tie always goes to the first class.
-    outputs = {output.name for output in proto.graph.output}
-    last = [node.name for node in proto.graph.node if outputs.intersection(node.output)]
+    # A folded reasoner's sums span far more than 256 steps, so it and the scores that it reads stay too.
+    added = [node for node in proto.graph.node if any(ADDED in name for name in node.output)]
+    exact = {output.name for output in proto.graph.output}.union(*(node.input for node in added))
+    last = [node.name for node in proto.graph.node if exact.intersection(node.output)]
     with tempfile.TemporaryDirectory() as folder:
         source, target = Path(folder, "float.onnx"), Path(folder, "int8.onnx")
         onnx.helper.set_model_props(proto, {"onnx.quant.pre_process": "onnxruntime.quant"})
