@@ -38,7 +38,7 @@ class MarkovNetwork:
         *,
         budget: int = DEFAULT_BUDGET,
     ) -> None:
-        self.rules, self.sensed, self._budget = rules, rules.open_atoms(sensed), budget
+        self.rules, self.sensed, self.budget = rules, rules.open_atoms(sensed), budget
         unsensed = set(rules.atoms).difference(self.sensed)
         unlisted = tuple(filter(unsensed.__contains__, rules.atoms))
         self.interior = unlisted if interior is None else rules.open_atoms(interior)
@@ -73,13 +73,13 @@ class MarkovNetwork:
         if method not in get_args(Method):
             raise ValueError(f"found the method {method!r}, expected one of {', '.join(get_args(Method))}")
         model, atom = self._query(query)
-        return model.bounds(atom, box, self._budget, method)
+        return model.bounds(atom, box, self.budget, method)
 
     def decision(self, classes: Sequence[str]) -> Decision:
         """The choice among two or more atoms, which may be interior and need not be exclusive."""
         require_a_choice(classes)
         self._require_known(map(Atom, classes), "classes")
-        return Decision(self._model, [self._index[name] for name in classes], self._budget)
+        return Decision(self._model, [self._index[name] for name in classes], self.budget)
 
     def _compile_query(self, query: str) -> tuple[Model, int]:
         """A model with an atom that is true just when the query is."""

@@ -15,6 +15,7 @@ from sensecert_export.graphs import Graph, write_derived
 from sensecert_reasoning import MarkovNetwork
 from sensecert_reasoning.arrays import Floats
 from sensecert_reasoning.model import Model
+from sensecert_reasoning.oracle import Worlds
 from sensecert_reasoning.trust import Trust
 
 FILE, OUTPUT = "folded.onnx", "log_marginals"
@@ -36,12 +37,7 @@ def log_marginals(graph: Graph, pipeline: Pipeline, trust: Trust) -> str:
     network = pipeline.reasoner
     if not isinstance(network, MarkovNetwork):
         raise PipelineError(f"{pipeline.name}: only a pipeline with Markov logic rules can be folded")
-    worlds = Model(network.rules, network.atoms, len(network.sensed), {}).oracle.worlds
-    if worlds is None:
-        raise PipelineError(
-            f"{pipeline.name}: the rules allow too many worlds to list in a graph; folding takes 256, "
-            "or four for each atom"
-        )
+    worlds = listed_worlds(network, pipeline.name)
     logs = [_log_probabilities(graph, sensor) for sensor in pipeline.sensors]
     true, false = (graph.add("Concat", *side, axis=1) for side in zip(*logs, strict=True))
 
@@ -54,6 +50,16 @@ def log_marginals(graph: Graph, pipeline: Pipeline, trust: Trust) -> str:
     scores = graph.add("LogSoftmax", graph.add("Gemm", logits, holds.T, worlds.penalty), axis=1)
     classes = [network.atoms.index(name) for name in pipeline.classes]
     return _log_sums(graph, scores, worlds.values[:, classes].T)
+
+
+def listed_worlds(network: MarkovNetwork, name: str) -> Worlds:
+    worlds = Model(network.rules, network.atoms, len(network.sensed), {}).oracle.worlds
+    if worlds is None:
+        raise PipelineError(
+            f"{name}: the rules allow too many worlds to list in a graph; folding takes 256, "
+            "or four for each atom"
+        )
+    return worlds
 
 
 def _log_add(graph: Graph, constant: Floats, value: str) -> str:

@@ -12,7 +12,7 @@ import numpy as np
 
 from sensecert.errors import PipelineError
 from sensecert.pipeline import Pipeline, Sensor, load_pipeline
-from sensecert_export.folding import log_marginals
+from sensecert_export.folding import TINY, log_marginals
 from sensecert_export.graphs import Graph, write_derived
 from sensecert_reasoning import quote_atom
 from sensecert_reasoning.trust import Trust
@@ -23,11 +23,18 @@ MAX_CLASSES = 50  # 1,225 pairs; the time to reason grows with the cube of the c
 PAIR_TRUST = {"scale": 1e4}
 # The class sensor only breaks ties, and stays as the baseline on the same draws.
 CLASS_TRUST = {"floor": 0.01, "ceiling": 0.99}
+SHARPNESS = 1e4  # on a lead, so that a soft vote is all but whole unless the scores tie
 LARGEST = 1e30  # scores are clipped to this, so that two infinite ones tie
 
 
-def pair_pipeline(location: str | Path, out: Path, trust: Trust | None = None, *, rules: bool = True) -> None:
-    """Compares the classes' folded marginals, or without `rules` the class sensor's own scores."""
+def pair_pipeline(
+    location: str | Path, out: Path, trust: Trust | None = None, *, rules: bool = True, ties: bool = True
+) -> None:
+    """Compares the classes' folded marginals, or without `rules` the class sensor's own scores.
+
+    With `ties`, two equal scores give each class half a vote. Without, the later class gets it whole, which
+    would bias a model that gives all its losers one score, but the intervals are a little tighter.
+    """
     pipeline = load_pipeline(location)
     require_few_classes(len(pipeline.classes))
     own = _class_sensor(pipeline)
@@ -37,7 +44,8 @@ def pair_pipeline(location: str | Path, out: Path, trust: Trust | None = None, *
         scores = _in_class_order(graph, pipeline, own) if own else compared
     elif own:
         graph = Graph([own], pipeline.input.shape)
-        compared = scores = _in_class_order(graph, pipeline, own)
+        scores = _in_class_order(graph, pipeline, own)
+        compared = graph.add("Log", graph.add("Clip", scores, TINY)) if own.probabilities else scores
     else:
         raise PipelineError(f"{pipeline.name}: found no categorical sensor of just the classes to compare")
 
@@ -48,10 +56,11 @@ def pair_pipeline(location: str | Path, out: Path, trust: Trust | None = None, *
     )
     pairs = {f"{a} beats {b}": (a, b) for a, b in combinations(pipeline.classes, 2)}
     graph.expose(scores, CLASSES, len(pipeline.classes))
-    graph.expose(graph.add("Sub", firsts, seconds), PAIRS, len(pairs))
+    graph.expose(graph.add("Mul", graph.add("Sub", firsts, seconds), SHARPNESS), PAIRS, len(pairs))
+    counting = PAIR_TRUST | ({"smoothing": "soft"} if ties else {})
     sensors = [
         {"model": FILE, "output": CLASSES, "kind": "categorical", "atoms": pipeline.classes, **CLASS_TRUST},
-        {"model": FILE, "output": PAIRS, "kind": "binary", "atoms": list(pairs), **PAIR_TRUST},
+        {"model": FILE, "output": PAIRS, "kind": "binary", "atoms": list(pairs), **counting},
     ]
     # A search could tighten only the reported marginals, and would take seconds.
     write_derived(

@@ -20,13 +20,13 @@ from sensecert.pipeline import load_pipeline
 from sensecert.writing import require_free, write_pipeline
 from sensecert_export.checkpoint import Checkpoint
 from sensecert_export.fold_fitting import fit_folded_trust
-from sensecert_export.folding import fold_pipeline
+from sensecert_export.folding import fold_pipeline, listed_worlds
 from sensecert_export.knowledge import Knowledge
 from sensecert_export.pairing import pair_pipeline, require_few_classes
 from sensecert_export.pipeline_folder import export_pipeline
 from sensecert_export.training import Training, best_device, train
 from sensecert_export.weak_labels import train_in_stages
-from sensecert_reasoning import canonical_atom
+from sensecert_reasoning import MarkovNetwork, canonical_atom, parse_program
 from sensecert_reasoning.arrays import Bools
 from sensecert_reasoning.learning import assign_folds
 
@@ -63,11 +63,14 @@ def train_pipeline(
     trust, which only an unfolded pipeline with attributes has.
     """
     out, finishing = Path(out), finishing or Finishing()
-    settings = FitSettings(finishing.radii)
+    settings, folds = FitSettings(finishing.radii), finishing.fold or finishing.pair
     require_free(out)
     _require_a_match(data, knowledge, network)
     if finishing.pair:
         require_few_classes(len(knowledge.classes))
+    if folds and knowledge.rules is not None:
+        rules = parse_program(knowledge.rules).ground(sensed=knowledge.atoms)
+        listed_worlds(MarkovNetwork(rules, knowledge.atoms), out.name)
     extra = _unlabelled_inputs(unlabelled, data, training)
     are_images = data.spec.shape[:-2] in ((1,), (3,)) and data.spec.range == (0, 1)
     if training.augmentation and not are_images:
@@ -98,7 +101,7 @@ def train_pipeline(
         if held.any():
             log.info("fitting trust on %d held-back examples", held.sum())
             examples = subset(data, held, knowledge)
-            if finishing.fold or finishing.pair:
+            if folds:
                 trust = fit_folded_trust(fresh, pipeline, examples, settings.radii)
             else:
                 fit = fit_pipeline(folder, examples, scratch / "fitted", settings, samples=finishing.samples)
@@ -106,7 +109,7 @@ def train_pipeline(
             if finishing.retrain:
                 _, folder = trained(everything, scratch / "second")
         if finishing.pair:
-            pair_pipeline(folder, out, trust, rules=knowledge.rules is not None)
+            pair_pipeline(folder, out, trust, rules=knowledge.rules is not None, ties=False)
         else:
             (fold_pipeline if finishing.fold else write_pipeline)(folder, out, trust)
     shutil.rmtree(states)

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import get_args
 
 import torch
 from torch import Tensor, nn
@@ -41,22 +42,24 @@ class Training:
     steps: int = 3000
     batch: int = 128  # inputs in a step
     draws: int = 4  # noisy copies of each
-    noise: float = 1.0  # in training, in sigmas; a little more favours radii of 2.5 sigma and beyond
-    optimiser: Kind = "muon"
     learning_rate: float = 6e-3
     weight_decay: float = 0.2
     terms: tuple[Term, ...] = (CrossEntropy(), Consistency())  # the loss is their sum
     augmentation: Augmentation | None = None
     symmetric: tuple[int, ...] = ()  # the labels whose images augmentation may mirror
-    bfloat16: bool = True  # for the network, where the hardware has it and the inputs allow
     cuda_graph: bool = True  # needs a network and terms that never branch on a tensor's values
     logic: Callable[[Lesson], Tensor] | None = None  # a further loss; with one, no CUDA graph is recorded
     weak_labels: str | None = None  # the schedule by which `train_pipeline` trains on the rules' labels
+    noise: float = 1.0  # in training, in sigmas; a little more favours radii of 2.5 sigma and beyond
+    optimiser: Kind = "muon"
+    bfloat16: bool = True  # for the network, where the hardware has it and the inputs allow
 
     def __post_init__(self) -> None:
         for name in ("sigma", "steps", "batch", "draws", "noise", "learning_rate"):
             if not 0 < (value := getattr(self, name)) < math.inf:
                 raise InvalidRequestError(f"{name} is {value}; it must be positive and finite")
+        if self.optimiser not in (kinds := get_args(Kind)):
+            raise InvalidRequestError(f"optimiser is {self.optimiser!r}; it must be one of {list(kinds)}")
         if self.batch * self.draws < 2:
             raise InvalidRequestError("batch and draws are both 1; batch norm needs two copies or more")
 
@@ -91,7 +94,7 @@ def train(
     rate = torch.zeros((), device=device)  # a tensor, so that a recorded graph sees it change
     for optimiser in optimisers:
         optimiser.param_groups[0]["lr"] = rate
-    fast = _InBfloat16(network) if training.bfloat16 and _suits_bfloat16(inputs, training.sigma) else network
+    bfloat16 = training.bfloat16 and _suits_bfloat16(inputs, training.sigma)
 
     pool = inputs if unlabelled is None or not training.logic else torch.cat([inputs, unlabelled.to(device)])
 
@@ -102,12 +105,14 @@ def train(
     def step() -> Tensor:
         rows = torch.randint(len(inputs), (training.batch,), device=device)
         noisy = copies(inputs[rows], symmetric[rows])
-        batch = Batch(noisy, score(fast, noisy), truth[rows], worlds)
+        with torch.autocast(device.type, torch.bfloat16, enabled=bfloat16, cache_enabled=False):
+            logits = score(network, noisy)
+        batch = Batch(noisy, logits, truth[rows], worlds)
         loss = torch.stack([term(batch) for term in training.terms]).sum()
         if training.logic:
             plain = pool[torch.randint(len(pool), (training.batch,), device=device)]
             noisy = copies(plain, symmetric.new_zeros(training.batch))
-            loss = loss + training.logic(Lesson(fast, plain, noisy, worlds, progress))
+            loss = loss + training.logic(Lesson(network, plain, noisy, worlds, progress))
         network.zero_grad()
         torch.autograd.backward(loss)
         for optimiser in optimisers:
@@ -140,20 +145,9 @@ def add_noise(inputs: Tensor, sigma: float, draws: int) -> Tensor:
 
 
 def score(network: nn.Module, noisy: Tensor) -> Tensor:
-    """Logits [N, draws, atoms]."""
+    """Float32 logits [N, draws, atoms]."""
     logits: Tensor = network(noisy.flatten(0, 1))
-    return logits.reshape(*noisy.shape[:2], -1)
-
-
-class _InBfloat16(nn.Module):
-    def __init__(self, network: nn.Module) -> None:
-        super().__init__()
-        self.network = network
-
-    def forward(self, inputs: Tensor) -> Tensor:
-        with torch.autocast(inputs.device.type, torch.bfloat16, cache_enabled=False):
-            logits: Tensor = self.network(inputs)
-        return logits.float()
+    return logits.float().reshape(*noisy.shape[:2], -1)
 
 
 def _suits_bfloat16(inputs: Tensor, sigma: float) -> bool:

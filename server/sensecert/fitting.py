@@ -110,7 +110,9 @@ def fit_votes(
     before, weights = network.decision(pipeline.classes), {}
     if settings.rule_weights:
         weights = _rule_weights(pipeline, network, [votes[row] for row in rows], labels[rows])
-        network = MarkovNetwork(reweighted(network.rules, weights), network.sensed, network.interior)
+        network = MarkovNetwork(
+            reweighted(network.rules, weights), network.sensed, network.interior, budget=network.budget
+        )
     fitter = TrustFitter(network, pipeline.classes)
     selection = select_trust(
         fitter,

@@ -14,8 +14,9 @@ from sensecert.signs import demo_signs
 from sensecert.verify import faults_in
 from sensecert.votes import Votes
 from sensecert_export.folding import fold_pipeline
-from sensecert_export.pairing import MAX_CLASSES, pair_pipeline
-from tests.pipelines import SIGMA, at, save_linear, save_manifest, signs
+from sensecert_export.pairing import MAX_CLASSES, SHARPNESS, pair_pipeline
+from sensecert_export.precision import convert
+from tests.pipelines import SIGMA, at, save_linear, save_manifest, save_model, signs
 
 
 def linear(folder, matrix, atoms, classes=None, kind="categorical"):
@@ -32,10 +33,12 @@ def pair(*arguments):
     return CliRunner().invoke(main, ["pair", *map(str, arguments)], catch_exceptions=False)
 
 
-@pytest.mark.parametrize("rules", [True, False])
-def test_a_linear_classifier_gets_its_true_radius_where_its_class_sensor_falls_short(tmp_path, rules):
+@pytest.mark.parametrize(("rules", "ties"), [(True, True), (False, False)])
+def test_a_linear_classifier_gets_its_true_radius_where_its_class_sensor_falls_short(tmp_path, rules, ties):
     """Five rivals are each one sigma away. The sensor lists the classes in another order."""
-    pair_pipeline(linear(tmp_path / "plain", np.eye(6), "fedcba", "abcdef"), tmp_path / "paired", rules=rules)
+    pair_pipeline(
+        linear(tmp_path / "plain", np.eye(6), "fedcba", "abcdef"), tmp_path / "paired", rules=rules, ties=ties
+    )
     x = (SIGMA * np.sqrt(2) * np.eye(6)[2]).astype(np.float32)
     with Certifier(tmp_path / "paired") as certifier:
         certificate = certifier.certify(x, samples=50_000, alpha=1e-9)
@@ -72,7 +75,31 @@ def test_pairs_compare_the_folded_marginals_and_the_class_sensor_stays_as_it_was
     for name, expected in (("paired", marginals[:, 0] - marginals[:, 1]), ("alone", 2 * x[:, 0])):
         scores, leads = outputs(tmp_path / name / "paired.onnx", x)
         np.testing.assert_allclose(scores, x[:, :1] * [1, -1])
-        np.testing.assert_allclose(leads[:, 0], expected, atol=1e-6)
+        np.testing.assert_allclose(leads[:, 0] / SHARPNESS, expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("rules", [True, False])
+@pytest.mark.parametrize("last", ["Hardmax", "Softmax"])
+def test_a_model_whose_losers_tie_favours_no_class(tmp_path, last, rules):
+    source = linear(tmp_path / "plain", np.eye(4), "abcd")
+    save_model(
+        source / "model.onnx", [("Mul", "x w", "steep"), (last, "steep", "y")], ["y"], w=np.float32(1e3)
+    )
+    pair_pipeline(source, tmp_path / "paired", rules=rules)
+    with Certifier(tmp_path / "paired") as certifier:
+        found = [certifier.certify(0.3 * x, samples=50_000) for x in np.eye(4, dtype=np.float32)]
+    assert [each.label for each in found] == list("abcd")
+    assert all(0.1 < each.radius < 0.3 / np.sqrt(2) for each in found)
+
+
+@pytest.mark.parametrize("derive", [fold_pipeline, pair_pipeline])
+def test_int8_leaves_the_reasoner_in_the_graph_alone(tmp_path, derive):
+    derive("roadsign", tmp_path / "derived")
+    inputs = [load_pipeline("roadsign").input.decode(sign) for sign in demo_signs().values()]
+    convert(tmp_path / "derived", tmp_path / "int8", "int8", inputs)
+    with Certifier(tmp_path / "int8") as certifier:
+        found = [certifier.certify(x, samples=200).label for x in inputs[:4]]
+    assert found == ["stop", "yield", "keep_right", "speed_50"]
 
 
 def test_any_class_names_survive(tmp_path):

@@ -87,6 +87,13 @@ def test_bad_input_is_refused_before_training(colours, tmp_path, options, cause)
     assert not list(tmp_path.glob("mine*"))
 
 
+def test_rules_that_cannot_be_folded_are_refused_before_training(colours):
+    with colours.with_name("rules.mln").open("a") as rules:
+        rules.write("1 " + " v ".join(f"x{i}" for i in range(9)))
+    errors = run(colours, "--pair").stderr
+    assert ("too many worlds" in errors, "training on" in errors) == (True, False)
+
+
 def test_too_few_groups_to_fit_are_refused(colours):
     with np.load(colours) as file:
         arrays = dict(file) | {"groups": file["labels"]}

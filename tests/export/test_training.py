@@ -58,6 +58,11 @@ def test_a_diverged_run_fails():
         train(build_network(COLOURS, (3,)), INPUTS * torch.inf, LABELS, WORLDS, replace(SHORT, steps=1))
 
 
+def test_a_misspelt_optimiser_is_refused():
+    with pytest.raises(InvalidRequestError, match="optimiser is 'Muon'"):
+        Training(0.25, optimiser="Muon")
+
+
 def test_noise_has_the_stated_sigma_and_is_not_clipped():
     noisy = add_noise(torch.ones(2, 3, 8, 8), 0.5, 500)
     assert noisy.mean() == pytest.approx(1, abs=0.01)

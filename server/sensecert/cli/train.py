@@ -182,14 +182,17 @@ def fold(pipeline: str, out: Path) -> None:
 @click.argument("pipeline")
 @out_folder
 @click.option("--no-rules", is_flag=True, help="Compare the class sensor's scores, and leave out all else.")
-def pair(pipeline: str, out: Path, no_rules: bool) -> None:
+@click.option(
+    "--no-ties", is_flag=True, help="Scores never tie, as with raw logits; radii are a little larger."
+)
+def pair(pipeline: str, out: Path, no_rules: bool, no_ties: bool) -> None:
     """Copy PIPELINE so that the label meets each rival on its own. It needs no training.
 
     The rules and all the sensors are folded into the scores that are compared.
     """
     from sensecert_export.pairing import pair_pipeline
 
-    pair_pipeline(pipeline, out, rules=not no_rules)
+    pair_pipeline(pipeline, out, rules=not no_rules, ties=not no_ties)
     click.echo(f"Wrote {click.format_filename(out)}")
 
 

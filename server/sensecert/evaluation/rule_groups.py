@@ -39,7 +39,10 @@ def ablations(pipeline: Pipeline) -> dict[str, Pipeline]:
         rules = (rule for rule, name in zip(network.rules, group_of, strict=True) if name in {None, *chosen})
         with as_invalid_request():
             fewer = MarkovNetwork(
-                replace(network.rules, rules=tuple(rules)), network.sensed, network.interior
+                replace(network.rules, rules=tuple(rules)),
+                network.sensed,
+                network.interior,
+                budget=network.budget,
             )
             return replace(pipeline, reasoner=fewer, decision=fewer.decision(pipeline.classes))
 
