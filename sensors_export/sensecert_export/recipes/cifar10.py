@@ -2,29 +2,38 @@
 
 from random import Random
 
+from torch import nn
+
 from sensecert.evaluation import Settings
 from sensecert_export.augmentation import Augmentation
 from sensecert_export.knowledge import Knowledge
 from sensecert_export.networks import build_network
 from sensecert_export.recipes.recipe import Recipe, load_images
 from sensecert_export.training import Training
+from sensecert_export.trunks import Convolution, Shape, patch_cnn
 
 SHAPE = (3, 32, 32)
 CLASSES = ("airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck")
 _RANDOM = Random(0)
 
+
+def trunk(shape: Shape) -> nn.Module:
+    convolutions = [Convolution(48, 1), Convolution(96, 1, 2), Convolution(128, 1, 2), Convolution(128, 1)]
+    return patch_cnn(shape, 2, 8, convolutions, [256])
+
+
 RECIPE = Recipe(
     "cifar10",
     Knowledge.from_table(CLASSES, {a: _RANDOM.sample(CLASSES, _RANDOM.randint(3, 7)) for a in "abcdefghij"}),
     load=lambda path, _: load_images(path, SHAPE, CLASSES),
-    network=lambda knowledge: build_network(knowledge, SHAPE),
+    network=lambda knowledge: build_network(knowledge, SHAPE, trunk),
     training=Training(
         sigma=0.25,
-        steps=12_000,
+        steps=8000,
         batch=256,
         draws=2,
         augmentation=Augmentation.only(rotation=0.1, zoom=0.15, shift=0.2, saturation=0.2, gain=0.2),
         symmetric=tuple(range(len(CLASSES))),
     ),
-    evaluation=Settings(samples=10_000, radii=(0, 0.25, 0.5, 0.75), limit=1000),
+    evaluation=Settings(samples=4000, radii=(0, 0.25, 0.5), limit=1000),
 )

@@ -46,7 +46,7 @@ RECIPE = Recipe(
     network=lambda knowledge: build_network(knowledge, SHAPE, trunk),
     training=Training(
         sigma=0.25,
-        steps=28_000,
+        steps=5000,
         draws=16,
         # More weight on the radius gains little at 2 sigma and costs several points below 1 sigma.
         terms=(CrossEntropy(), Consistency(3), Radius(8)),

@@ -11,6 +11,7 @@ from sensecert.evaluation import Settings
 from sensecert.inputs import InputSpec
 from sensecert_export.augmentation import Augmentation
 from sensecert_export.knowledge import Knowledge
+from sensecert_export.losses import Consistency, CrossEntropy, ThroughRules
 from sensecert_export.networks import Branches, build_network
 from sensecert_export.recipes import mnist
 from sensecert_export.recipes.recipe import Recipe
@@ -99,8 +100,8 @@ RECIPE = Recipe(
     Knowledge.from_table(tuple(CODES), {atom: words for atom, words in _HOLDERS.items() if words}),
     load=write_words,
     network=network,
-    training=Training(sigma=0.5, steps=2000),
+    training=Training(sigma=0.5, steps=1000, terms=(CrossEntropy(), Consistency(), ThroughRules())),
     # Each place's sensor pays for the whole radius, so by 2 sigma the rules trail and would be passed over.
-    finishing=Finishing(samples=500, radii=(0.0, 0.5, 1.0)),
-    evaluation=Settings(samples=10_000, radii=(0, 0.12, 0.25, 0.5, 1)),
+    finishing=Finishing(samples=500, radii=(0.0, 0.5, 1.0), retrain=True),
+    evaluation=Settings(samples=5000, radii=(0, 0.12, 0.25, 0.5, 1)),
 )
