@@ -109,9 +109,8 @@ class Model:
         """Where each of these atoms is a cube of worlds: all the cubes, and which is each atom's."""
         if self._worlds and (found := self._worlds.cubes_of(atoms)) is not None:
             return self._worlds, found
-        if (cubes := self._class_cubes(self._group_of(atoms[0]))) and (
-            found := cubes.cubes_of(atoms)
-        ) is not None:
+        cubes = self._class_cubes(self._group_of(atoms[0]))
+        if cubes and (found := cubes.cubes_of(atoms)) is not None:
             return cubes, found
         return None
 
