@@ -6,18 +6,17 @@ from typing import Any
 
 import numpy as np
 import onnx
-import tomlkit
 from numpy.typing import ArrayLike
 from onnx import compose, helper, numpy_helper, version_converter
 
 from sensecert.certifier import Certifier
 from sensecert.errors import PipelineError
 from sensecert.models import all_nodes, declared_sizes
-from sensecert.pipeline import MANIFEST, Pipeline, Sensor
+from sensecert.pipeline import Pipeline, Sensor
 from sensecert.sampling.adapting import adapt
-from sensecert.writing import staged_folder
+from sensecert.writing import staged_folder, write_manifest
 
-INPUT, RULES = "inputs", "rules.mln"
+INPUT = "inputs"
 ADDED = "reasoner/"  # in the name of every value that a `Graph` adds
 STANDARD = ("", "ai.onnx")
 MIN_OPSET, MIN_IR_VERSION = 18, 8  # from here on, reductions take their axes as an input
@@ -60,20 +59,9 @@ def write_derived(
     source: Pipeline, out: Path, graph: Graph, file: str, tables: dict[str, Any], rules: str | None = None
 ) -> None:
     """A pipeline with the input, noise and classes of `source`. `tables` gives the rest of its manifest."""
-    spec = source.input
-    manifest: dict[str, Any] = {
-        "format": 1,
-        "name": source.name,
-        "sigma": source.sigma,
-        "classes": source.classes,
-    }
-    manifest["input"] = {"shape": spec.shape} | ({"range": spec.range} if spec.range else {})
     with staged_folder(out) as folder:
         onnx.save(graph.model, folder / file)
-        if rules:
-            (folder / RULES).write_text(rules, "utf-8")
-            manifest["rules"] = RULES
-        (folder / MANIFEST).write_text(tomlkit.dumps(manifest | tables), "utf-8")
+        write_manifest(folder, source.name, source.sigma, source.classes, source.input, rules, **tables)
         Certifier(folder, provider="cpu", workers=1).close()  # it runs, and passes a server's checks
 
 

@@ -1,18 +1,15 @@
 """Writing a trained network and its rules as a folder that the server can load."""
 
 from pathlib import Path
-from typing import Any
 
-import tomlkit
 from torch import nn
 
 from sensecert.inputs import InputSpec
-from sensecert.pipeline import MANIFEST
+from sensecert.writing import write_manifest
 from sensecert_export.knowledge import Knowledge
 from sensecert_export.onnx_export import OUTPUTS, Served, export
 
 MODEL = "sensors.onnx"
-RULES = "rules.mln"
 
 
 def export_pipeline(
@@ -27,13 +24,6 @@ def export_pipeline(
         if atoms
     ]
     export(Served(network, len(knowledge.classes)), spec.shape, OUTPUTS[: len(sensors)], folder / MODEL)
-    manifest: dict[str, Any] = {"format": 1, "name": name, "sigma": sigma}
-    if knowledge.rules is not None:
-        (folder / RULES).write_text(knowledge.rules, "utf-8")
-        manifest["rules"] = RULES
-    manifest["classes"] = knowledge.classes
-    if knowledge.interior:
-        manifest["interior"] = knowledge.interior
-    manifest["input"] = {"shape": spec.shape} | ({"range": spec.range} if spec.range else {})
-    (folder / MANIFEST).write_text(tomlkit.dumps(manifest | {"sensors": sensors}), "utf-8")
+    interior = {"interior": knowledge.interior} if knowledge.interior else {}
+    write_manifest(folder, name, sigma, knowledge.classes, spec, knowledge.rules, **interior, sensors=sensors)
     return folder

@@ -1,9 +1,9 @@
-"""A copy of a pipeline with new trust, rule weights or models, in its author's own layout and comments."""
+"""Writing pipelines. A copy with new trust, rule weights or models keeps its author's layout and comments."""
 
 import re
 import shutil
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,7 @@ import onnx
 import tomlkit
 
 from sensecert.errors import PipelineError
+from sensecert.inputs import InputSpec
 from sensecert.manifest import TRUST_KEYS, SensorTable
 from sensecert.models import external_tensors
 from sensecert.pipeline import MANIFEST, find_manifest, load_pipeline
@@ -19,6 +20,7 @@ from sensecert.text import read_text
 from sensecert_reasoning import Place
 from sensecert_reasoning.trust import Trust
 
+_RULES = "rules.mln"
 _WEIGHT = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
 _LONGEST_INLINE_LIST = 8
 
@@ -41,6 +43,25 @@ def write_pipeline(
     with staged_folder(out) as staged:
         _fill(staged, find_manifest(location), trust, rule_weights or {}, models or {})
         load_pipeline(staged)
+
+
+def write_manifest(
+    folder: Path,
+    name: str,
+    sigma: float,
+    classes: Sequence[str],
+    spec: InputSpec,
+    rules: str | None,
+    **keys: Any,
+) -> None:
+    """Writes a new pipeline.toml, which ends with `keys`, and the text of its rules if it has any."""
+    manifest: dict[str, Any] = {"format": 1, "name": name, "sigma": sigma}
+    if rules is not None:
+        (folder / _RULES).write_text(rules, "utf-8")
+        manifest["rules"] = _RULES
+    manifest["classes"] = classes
+    manifest["input"] = {"shape": spec.shape} | ({"range": spec.range} if spec.range else {})
+    (folder / MANIFEST).write_text(tomlkit.dumps(manifest | keys), "utf-8")
 
 
 @contextmanager
