@@ -1,4 +1,4 @@
-"""AdamW, and Muon (Jordan et al., 2024), which needs several times fewer steps on these networks.
+"""AdamW, and Muon (Jordan et al., 2024), which evens out each update of a weight matrix.
 
 PyTorch's own Muon takes no convolution kernels.
 """
@@ -13,7 +13,7 @@ from torch.optim import AdamW, Optimizer
 Kind = Literal["muon", "adamw"]
 
 # Muon takes the weights whose shorter side, as a matrix, is in this range. Narrower ones, such as a stem or
-# a head, do better with AdamW, and wider ones would take longer to orthogonalise than to run.
+# a head, keep AdamW, as is usual, and wider ones would be slow to orthogonalise.
 SIDES = range(32, 513)
 MOMENTUM = 0.9
 STEP_SIZE = 0.2  # the root mean square of an update, which is about AdamW's, so that one rate serves both
