@@ -75,7 +75,7 @@ def _without_rules(pipeline: Pipeline) -> Pipeline:
     """The pipeline that follows its class sensor alone."""
     network = MarkovNetwork(exactly_one(pipeline.classes), pipeline.atoms)
     trust = Trust.scaled(np.ones(len(pipeline.atoms)))
-    return replace(pipeline, trust=trust, reasoner=network, decision=network.decision(pipeline.classes))
+    return replace(pipeline, trust=trust, reasoner=network)
 
 
 def _pairs(classes: tuple[str, ...]) -> dict[str, tuple[str, str]]:

@@ -13,6 +13,7 @@ PREDICT_SAMPLES = 2_000
 DEFAULT_ALPHA = 0.001
 MAX_SAMPLES = 10_000_000
 MIN_ALPHA = 1e-30
+MAX_QUERY = 10_000  # characters
 
 
 class Options(TypedDict, total=False):
@@ -23,6 +24,7 @@ class Options(TypedDict, total=False):
     radius: float | None
     threat: Threat
     explain: bool
+    query: str | None
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,7 @@ class Request:
     radius: float | None = None  # stop as soon as this radius is proved or out of reach
     threat: Threat = EVERY_SENSOR
     explain: bool = False
+    query: str | None = None  # a formula, whose truth value is then the label
 
     def __post_init__(self) -> None:
         check_draws(self.samples, "samples")
@@ -41,6 +44,10 @@ class Request:
             raise InvalidRequestError(f"alpha is {self.alpha}; it must be at least {MIN_ALPHA} and below 1")
         if self.radius is not None and not 0 <= self.radius < math.inf:
             raise InvalidRequestError(f"radius is {self.radius}; it must be finite and not negative")
+        if self.query is not None and not 0 < len(self.query) <= MAX_QUERY:
+            raise InvalidRequestError(
+                f"query has {len(self.query):,} characters; it must have from 1 to {MAX_QUERY:,}"
+            )
 
 
 def check_draws(count: int, field: str) -> None:

@@ -5,7 +5,7 @@ from enum import StrEnum
 
 from sensecert.threat import Threat
 
-CERTIFICATE_FORMAT = 1
+CERTIFICATE_FORMAT = 2
 
 
 class Reason(StrEnum):
@@ -79,6 +79,24 @@ class RadiusExplanation:
 
 
 @dataclass(frozen=True)
+class Level:
+    """The label at one more level of a hierarchy, such as a sign's group. It holds like the main one."""
+
+    name: str
+    label: str | None
+    radius: float
+    certified: bool | None
+
+
+@dataclass(frozen=True)
+class InputRadius:
+    """How far one of several named inputs may move, if the others stay as they are."""
+
+    input: str
+    radius: float
+
+
+@dataclass(frozen=True)
 class Timings:
     """Seconds spent in each stage."""
 
@@ -93,6 +111,8 @@ class Certificate:
 
     `label` is None when the pipeline abstains. `radius` is an L2 distance in the units of the decoded input,
     rounded down. `certified` says whether the requested radius was proved, and is None if none was requested.
+    `answer` lists the true atoms if the pipeline answers with a predicate, and `label` is then their short
+    form. `levels` are the labels at the other levels of a hierarchy.
     The other fields are the evidence, and are those of the gRPC message of the same name.
     """
 
@@ -102,8 +122,8 @@ class Certificate:
     requested_radius: float | None
     abstention: Abstention | None
     leader: str  # the most likely class, proved or not
-    marginal: Marginal  # the leader's, at the input itself
-    marginal_at_radius: Marginal  # the leader's, for every input within the radius
+    marginal: Marginal | None  # the leader's, at the input itself; None if the pipeline decides by world
+    marginal_at_radius: Marginal | None  # the leader's, for every input within the radius
     samples: int  # every draw that was counted
     draws: int  # those behind `readings`; the others only chose how to split alpha
     readings: tuple[Reading, ...]
@@ -118,6 +138,11 @@ class Certificate:
     threat: Threat
     explanation: RadiusExplanation | None
     format: int = CERTIFICATE_FORMAT
+    answer: tuple[str, ...] | None = None
+    query: str | None = None
+    levels: tuple[Level, ...] = ()
+    pools: tuple[Reading, ...] = ()  # the votes for sets of one sensor's atoms
+    radii: tuple[InputRadius, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -154,3 +179,4 @@ class PipelineInfo:
     classes: tuple[str, ...]
     atoms: tuple[str, ...]
     sensors: tuple[SensorInfo, ...] = ()
+    answer: str | None = None  # the predicate that it answers with, if it has no classes

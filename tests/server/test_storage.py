@@ -29,7 +29,7 @@ def test_a_certificate_comes_back_whole_without_the_keys_beside_it(certificates)
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format": 2}, "has format 2.*upgrade"),
+        ({"format": 3}, "has format 3.*upgrade"),
         ({"format": None}, "format is None"),
         ({"radius": "0.5"}, "radius: .*number"),
         ({"radius": float("nan")}, "NaN"),

@@ -67,4 +67,7 @@ def _certificate(request: Request, draws: Draws, proof: Proof, findings: Finding
         timings=timings,
         threat=request.threat,
         explanation=findings.explanation,
+        answer=findings.answer,
+        query=request.query,
+        levels=findings.levels,
     )

@@ -5,7 +5,7 @@ from typing import NamedTuple, Protocol, TypeVar
 from sensecert.certification.confidence import Levels
 from sensecert.certification.proof import Proof
 from sensecert.deadline import Stop
-from sensecert.results import Abstention, Marginal, RadiusExplanation
+from sensecert.results import Abstention, Level, Marginal, RadiusExplanation
 from sensecert.sampling.votes import Votes
 
 P = TypeVar("P", bound=Proof)
@@ -22,10 +22,12 @@ class Findings(NamedTuple):
     """What a certificate reports of its proof."""
 
     radius: float | None  # None for an abstention
-    marginal: Marginal
-    marginal_at_radius: Marginal
+    marginal: Marginal | None
+    marginal_at_radius: Marginal | None
     abstention: Abstention | None
     explanation: RadiusExplanation | None
+    answer: tuple[str, ...] | None = None  # the true atoms, if the label stands for them
+    levels: tuple[Level, ...] = ()
 
 
 class Claim(Protocol[P]):

@@ -66,6 +66,9 @@ def _unproved(c: Certificate, proof: LabelProof) -> Iterator[str]:
 
 def _unproved_bounds(c: Certificate, proof: LabelProof) -> Iterator[str]:
     """The faults of the intervals and marginals that it reports, which may be wider but not tighter."""
+    if c.marginal is None or c.marginal_at_radius is None:
+        yield "it lacks a marginal"
+        return
     marginals = list(zip((c.marginal, c.marginal_at_radius), proof.marginals([0, c.radius]), strict=True))
     slack = [
         (b.low - a.low, a.high - b.high) for a, b in zip(c.readings, proof.evidence.readings(), strict=True)

@@ -44,6 +44,6 @@ def ablations(pipeline: Pipeline) -> dict[str, Pipeline]:
                 network.interior,
                 budget=network.budget,
             )
-            return replace(pipeline, reasoner=fewer, decision=fewer.decision(pipeline.classes))
+            return replace(pipeline, reasoner=fewer)
 
     return {name: keeping(chosen) for name, chosen in kept.items()}

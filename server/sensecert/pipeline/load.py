@@ -4,8 +4,9 @@ import hashlib
 import json
 import math
 import tomllib
+from collections.abc import Mapping
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
@@ -14,7 +15,7 @@ import numpy as np
 from sensecert.errors import PipelineError, UnknownPipelineError, blaming, suggest
 from sensecert.files.text import read_text
 from sensecert.inputs import InputSpec
-from sensecert.pipeline.manifest import TRUST_KEYS, Manifest, check_manifest
+from sensecert.pipeline.manifest import DEFAULT_CAP, TRUST_KEYS, Manifest, check_manifest
 from sensecert.pipeline.onnx_files import Model, read_model
 from sensecert.results import PipelineInfo, SensorInfo
 from sensecert.smoothing.gaussian import Gaussian
@@ -41,6 +42,7 @@ class Sensor:
     names: tuple[str, ...] = ()  # of its atoms
     gives_classes: bool = False  # whether all its atoms are classes
     scores_declared: bool = False  # whether pipeline.toml says what its scores are
+    cap: float = DEFAULT_CAP  # the most that its probits count for, either way, in a world's score
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,14 +53,28 @@ class Pipeline:
     digest: str
     sigma: float
     input: InputSpec
-    classes: tuple[str, ...]
+    classes: tuple[str, ...]  # empty if it has an `answer`
     atoms: tuple[str, ...]  # the sensed ones, in the order of every per-atom array
     sensors: tuple[Sensor, ...]
     trust: Trust
     rules_text: str
     source: RuleSource  # from which another process builds the same reasoner
     reasoner: Reasoner
-    decision: Decider
+    decides_by_world: bool = False
+    answer: str | None = None  # the predicate whose true atoms are the answer
+    levels: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # further choices among atoms
+
+    @cached_property
+    def decision(self) -> Decider:
+        """The choice of the class with the largest marginal probability."""
+        if self.decides_by_world:
+            raise PipelineError(f'{self.name} has decide = "world", and this needs decide = "marginal"')
+        return self.reasoner.decision(self.classes)
+
+    @cached_property
+    def parts(self) -> list[list[int]]:
+        """The atoms of the sensors that read each part of the input. No two parts share a value."""
+        return [list(range(len(self.atoms)))]
 
     @cached_property
     def smoothing(self) -> Gaussian:
@@ -95,7 +111,15 @@ class Pipeline:
         spec = self.input
         sensors = tuple(SensorInfo(self.atoms[s.atoms], s.categorical, s.soft) for s in self.sensors)
         return PipelineInfo(
-            self.name, self.digest, self.sigma, spec.shape, spec.range, self.classes, self.atoms, sensors
+            self.name,
+            self.digest,
+            self.sigma,
+            spec.shape,
+            spec.range,
+            self.classes,
+            self.atoms,
+            sensors,
+            self.answer,
         )
 
 
@@ -116,8 +140,6 @@ def load_pipeline(location: str | Path) -> Pipeline:
         file = path.parent / (manifest.rules or MANIFEST)
         raise PipelineError(str(error).replace(f"{file.name}:", f"{file}:")) from None
     trust = Trust(*(np.concatenate([s.per_atom(key) for s in manifest.sensors]) for key in TRUST_KEYS))
-    with _blaming(path):
-        decision = reasoner.decision([canonical_atom(name) for name in manifest.classes])
 
     # Parsed rather than raw, so that line endings and TOML comments do not make a new version.
     identity = [document, rules.strip(), [s.model.digest for s in sensors]]
@@ -127,18 +149,21 @@ def load_pipeline(location: str | Path) -> Pipeline:
         digest="sha256:" + hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest(),
         sigma=manifest.sigma,
         input=InputSpec(tuple(manifest.input.shape), (limits[0], limits[1]) if limits else None),
-        classes=decision.classes,
+        classes=tuple(map(canonical_atom, manifest.classes)),
         atoms=atoms,
         sensors=sensors,
         trust=trust,
         rules_text=rules,
         source=source,
         reasoner=reasoner,
-        decision=decision,
+        decides_by_world=manifest.decide == "world",
+        answer=manifest.answer,
+        levels={name: tuple(map(canonical_atom, atoms)) for name, atoms in manifest.levels.items()},
     )
     # Found now, since a request that is out of time needs it. It fails if the trust contradicts the rules.
     with _blaming(path):
-        _ = pipeline.leader_without_votes
+        if not pipeline.decides_by_world:
+            _ = pipeline.leader_without_votes
     return pipeline
 
 
@@ -195,6 +220,7 @@ def _read_sensors(manifest: Manifest, path: Path) -> tuple[Sensor, ...]:
             names=tuple(map(canonical_atom, table.atoms)),
             gives_classes=set(table.atoms) <= set(manifest.classes),
             scores_declared=table.scores is not None,
+            cap=table.cap,
         )
         sensors.append(sensor)
     return tuple(sensors)

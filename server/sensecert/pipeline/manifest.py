@@ -9,6 +9,10 @@ from sensecert.errors import PipelineError, suggest
 
 MAX_INPUT_VALUES = 1 << 24
 TRUST_KEYS = ("scale", "floor", "ceiling")
+# Just past what the default budget of draws can prove of one sensor, so it costs no radius there.
+DEFAULT_CAP = 4.0
+# The keys that format 2 added, at the top of the file and in a sensor's table.
+NEWER_KEYS = frozenset({"decide", "answer", "levels", "cap"})
 
 Name = Annotated[str, Field(min_length=1)]
 PerAtom = float | list[float]
@@ -59,6 +63,7 @@ class SensorTable(Normalising):
     scale: PerAtom = 1.0
     floor: PerAtom = 0.0
     ceiling: PerAtom = 1.0
+    cap: Annotated[float, Field(gt=0, le=100)] = DEFAULT_CAP
 
     def per_atom(self, key: str) -> list[float]:
         value: PerAtom = getattr(self, key)
@@ -82,17 +87,43 @@ class SensorTable(Normalising):
 
 
 class Manifest(Table):
-    format: Literal[1]
+    format: Literal[1, 2]
     name: Name
     sigma: Annotated[float, Field(ge=1e-12, le=1e12)]  # so that its square is an ordinary float32
     reasoner: Literal["mln", "bayes", "psl"] = "mln"
     tie: Annotated[float, Field(gt=0)] | None = None
     search_budget: Annotated[int, Field(ge=0)] | None = None
     rules: Name | None = None
-    classes: Annotated[list[Name], Field(min_length=2)]
+    decide: Literal["marginal", "world"] = "marginal"
+    classes: Annotated[list[Name], Field(min_length=2)] = []
+    answer: Name | None = None
+    levels: dict[Name, Annotated[list[Name], Field(min_length=2)]] = {}
     interior: list[Name] = []
     input: InputTable
     sensors: Annotated[list[SensorTable], Field(min_length=1)]
+
+    @model_validator(mode="after")
+    def _check_format(self) -> Self:
+        newer = NEWER_KEYS & self.model_fields_set.union(*(each.model_fields_set for each in self.sensors))
+        if newer and self.format == 1:
+            raise ValueError(f"{min(newer)}: this key needs format = 2")
+        return self
+
+    @model_validator(mode="after")
+    def _check_deciding(self) -> Self:
+        if not (self.classes or self.answer):
+            raise ValueError("classes: this key is required")
+        if self.classes and self.answer:
+            raise ValueError("answer: give either this key or classes")
+        keys = self.model_fields_set.union(*(each.model_fields_set for each in self.sensors))
+        other, its_keys = ("world", {"answer", "cap"})
+        if self.decide == "world":
+            other, its_keys = "marginal", {"levels", "floor", "ceiling", "search_budget"}
+            if self.reasoner != "mln":
+                raise ValueError('decide: "world" goes with reasoner = "mln"')
+        if misplaced := keys & its_keys:
+            raise ValueError(f'{min(misplaced)}: this key goes with decide = "{other}"')
+        return self
 
     @model_validator(mode="after")
     def _check_atoms(self) -> Self:

@@ -27,6 +27,7 @@ T = TypeVar("T")
 AtomIntervals = Mapping[str, Sequence[float]]
 
 MAX_AXES = 16
+OPTIONAL_LISTS = ("range", "answer")
 # In the order of ReasonRequest.Method.
 METHODS: "tuple[Method, ...]" = ("exact", "grid", "random", "gradient")
 
@@ -129,12 +130,14 @@ def _readers(descriptor: Any) -> list[tuple[str, Callable[[Message], Any]]]:
 
 
 def _reader(field: Any) -> Callable[[Message], Any]:
-    """An optional field that is unset becomes None, and so does a pipeline's range if it is empty."""
+    """An optional field that is unset becomes None, and so does an optional list that is empty."""
     get, name = attrgetter(field.name), field.message_type and field.message_type.name
     kind = name and getattr(results, "RadiusExplanation" if name == "Explanation" else name)
     convert: Any = (lambda value: unpack(value, kind)) if kind else lambda value: value
     if field.is_repeated:
-        return lambda message: tuple(map(convert, get(message))) or (None if field.name == "range" else ())
+        return lambda message: (
+            tuple(map(convert, get(message))) or (None if field.name in OPTIONAL_LISTS else ())
+        )
     if field.has_presence:
         return lambda message: convert(get(message)) if message.HasField(field.name) else None
     if enum := field.enum_type:

@@ -31,6 +31,7 @@ class CertifyRequest(_message.Message):
     RADIUS_FIELD_NUMBER: _builtins.int
     THREAT_FIELD_NUMBER: _builtins.int
     EXPLAIN_FIELD_NUMBER: _builtins.int
+    QUERY_FIELD_NUMBER: _builtins.int
     pipeline: _builtins.str
     """A name from ListPipelines. May be empty if the server has only one pipeline."""
     samples: _builtins.int
@@ -41,6 +42,8 @@ class CertifyRequest(_message.Message):
     """The radius that you need. Sampling stops once it is proved or out of reach, which is usually far sooner."""
     explain: _builtins.bool
     """Whether to say what limits the radius."""
+    query: _builtins.str
+    """A formula of at most 10,000 characters. The label is then its truth value, "true" or "false"."""
     @_builtins.property
     def input(self) -> _input_pb2.Input: ...
     @_builtins.property
@@ -57,19 +60,24 @@ class CertifyRequest(_message.Message):
         radius: _builtins.float | None = ...,
         threat: Global___Threat | None = ...,
         explain: _builtins.bool = ...,
+        query: _builtins.str | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_alpha", b"_alpha", "_radius", b"_radius", "_samples", b"_samples", "alpha", b"alpha", "input", b"input", "radius", b"radius", "samples", b"samples", "threat", b"threat"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_alpha", b"_alpha", "_query", b"_query", "_radius", b"_radius", "_samples", b"_samples", "alpha", b"alpha", "input", b"input", "query", b"query", "radius", b"radius", "samples", b"samples", "threat", b"threat"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_alpha", b"_alpha", "_radius", b"_radius", "_samples", b"_samples", "alpha", b"alpha", "explain", b"explain", "input", b"input", "pipeline", b"pipeline", "radius", b"radius", "samples", b"samples", "threat", b"threat"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_alpha", b"_alpha", "_query", b"_query", "_radius", b"_radius", "_samples", b"_samples", "alpha", b"alpha", "explain", b"explain", "input", b"input", "pipeline", b"pipeline", "query", b"query", "radius", b"radius", "samples", b"samples", "threat", b"threat"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__alpha: _TypeAlias = _typing.Literal["alpha"]  # noqa: Y015
     _WhichOneofArgType__alpha: _TypeAlias = _typing.Literal["_alpha", b"_alpha"]  # noqa: Y015
+    _WhichOneofReturnType__query: _TypeAlias = _typing.Literal["query"]  # noqa: Y015
+    _WhichOneofArgType__query: _TypeAlias = _typing.Literal["_query", b"_query"]  # noqa: Y015
     _WhichOneofReturnType__radius: _TypeAlias = _typing.Literal["radius"]  # noqa: Y015
     _WhichOneofArgType__radius: _TypeAlias = _typing.Literal["_radius", b"_radius"]  # noqa: Y015
     _WhichOneofReturnType__samples: _TypeAlias = _typing.Literal["samples"]  # noqa: Y015
     _WhichOneofArgType__samples: _TypeAlias = _typing.Literal["_samples", b"_samples"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__alpha) -> _WhichOneofReturnType__alpha | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__query) -> _WhichOneofReturnType__query | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__radius) -> _WhichOneofReturnType__radius | None: ...
     @_typing.overload
@@ -512,6 +520,11 @@ class Certificate(_message.Message):
     EXPLANATION_FIELD_NUMBER: _builtins.int
     REQUESTED_RADIUS_FIELD_NUMBER: _builtins.int
     INPUT_DIGEST_FIELD_NUMBER: _builtins.int
+    ANSWER_FIELD_NUMBER: _builtins.int
+    QUERY_FIELD_NUMBER: _builtins.int
+    LEVELS_FIELD_NUMBER: _builtins.int
+    POOLS_FIELD_NUMBER: _builtins.int
+    RADII_FIELD_NUMBER: _builtins.int
     label: _builtins.str
     """Absent when the pipeline abstains."""
     radius: _builtins.float
@@ -541,13 +554,15 @@ class Certificate(_message.Message):
     """The request's `radius`, if it had one."""
     input_digest: _builtins.str
     """A hash of the decoded input, as little-endian float32."""
+    query: _builtins.str
+    """The request's `query`, if it had one."""
     @_builtins.property
     def abstention(self) -> Global___Abstention:
         """Present just when `label` is absent."""
 
     @_builtins.property
     def marginal(self) -> Global___Marginal:
-        """The leader's probability at the input itself."""
+        """The leader's probability at the input itself. Absent if the pipeline reads the most probable world."""
 
     @_builtins.property
     def marginal_at_radius(self) -> Global___Marginal:
@@ -566,6 +581,22 @@ class Certificate(_message.Message):
     @_builtins.property
     def explanation(self) -> Global___Explanation:
         """Present if it was requested."""
+
+    @_builtins.property
+    def answer(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The true atoms, if the pipeline answers with a predicate and does not abstain. `label` is their short form."""
+
+    @_builtins.property
+    def levels(self) -> _containers.RepeatedCompositeFieldContainer[Global___Level]:
+        """The labels at the other levels of the pipeline's hierarchy."""
+
+    @_builtins.property
+    def pools(self) -> _containers.RepeatedCompositeFieldContainer[Global___Reading]:
+        """The votes for sets of one sensor's atoms."""
+
+    @_builtins.property
+    def radii(self) -> _containers.RepeatedCompositeFieldContainer[Global___InputRadius]:
+        """One for each input, if the pipeline has named inputs."""
 
     def __init__(
         self,
@@ -592,15 +623,22 @@ class Certificate(_message.Message):
         explanation: Global___Explanation | None = ...,
         requested_radius: _builtins.float | None = ...,
         input_digest: _builtins.str = ...,
+        answer: _abc.Iterable[_builtins.str] | None = ...,
+        query: _builtins.str | None = ...,
+        levels: _abc.Iterable[Global___Level] | None = ...,
+        pools: _abc.Iterable[Global___Reading] | None = ...,
+        radii: _abc.Iterable[Global___InputRadius] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_certified", b"_certified", "_label", b"_label", "_requested_radius", b"_requested_radius", "abstention", b"abstention", "certified", b"certified", "explanation", b"explanation", "label", b"label", "marginal", b"marginal", "marginal_at_radius", b"marginal_at_radius", "requested_radius", b"requested_radius", "threat", b"threat", "timings", b"timings"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_certified", b"_certified", "_label", b"_label", "_query", b"_query", "_requested_radius", b"_requested_radius", "abstention", b"abstention", "certified", b"certified", "explanation", b"explanation", "label", b"label", "marginal", b"marginal", "marginal_at_radius", b"marginal_at_radius", "query", b"query", "requested_radius", b"requested_radius", "threat", b"threat", "timings", b"timings"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_certified", b"_certified", "_label", b"_label", "_requested_radius", b"_requested_radius", "abstention", b"abstention", "alpha", b"alpha", "certified", b"certified", "digest", b"digest", "draws", b"draws", "explanation", b"explanation", "format", b"format", "input_digest", b"input_digest", "label", b"label", "leader", b"leader", "marginal", b"marginal", "marginal_at_radius", b"marginal_at_radius", "method", b"method", "pipeline", b"pipeline", "radius", b"radius", "readings", b"readings", "requested_radius", b"requested_radius", "samples", b"samples", "seconds", b"seconds", "sigma", b"sigma", "threat", b"threat", "timings", b"timings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_certified", b"_certified", "_label", b"_label", "_query", b"_query", "_requested_radius", b"_requested_radius", "abstention", b"abstention", "alpha", b"alpha", "answer", b"answer", "certified", b"certified", "digest", b"digest", "draws", b"draws", "explanation", b"explanation", "format", b"format", "input_digest", b"input_digest", "label", b"label", "leader", b"leader", "levels", b"levels", "marginal", b"marginal", "marginal_at_radius", b"marginal_at_radius", "method", b"method", "pipeline", b"pipeline", "pools", b"pools", "query", b"query", "radii", b"radii", "radius", b"radius", "readings", b"readings", "requested_radius", b"requested_radius", "samples", b"samples", "seconds", b"seconds", "sigma", b"sigma", "threat", b"threat", "timings", b"timings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__certified: _TypeAlias = _typing.Literal["certified"]  # noqa: Y015
     _WhichOneofArgType__certified: _TypeAlias = _typing.Literal["_certified", b"_certified"]  # noqa: Y015
     _WhichOneofReturnType__label: _TypeAlias = _typing.Literal["label"]  # noqa: Y015
     _WhichOneofArgType__label: _TypeAlias = _typing.Literal["_label", b"_label"]  # noqa: Y015
+    _WhichOneofReturnType__query: _TypeAlias = _typing.Literal["query"]  # noqa: Y015
+    _WhichOneofArgType__query: _TypeAlias = _typing.Literal["_query", b"_query"]  # noqa: Y015
     _WhichOneofReturnType__requested_radius: _TypeAlias = _typing.Literal["requested_radius"]  # noqa: Y015
     _WhichOneofArgType__requested_radius: _TypeAlias = _typing.Literal["_requested_radius", b"_requested_radius"]  # noqa: Y015
     @_typing.overload
@@ -608,9 +646,74 @@ class Certificate(_message.Message):
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__label) -> _WhichOneofReturnType__label | None: ...
     @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__query) -> _WhichOneofReturnType__query | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__requested_radius) -> _WhichOneofReturnType__requested_radius | None: ...
 
 Global___Certificate: _TypeAlias = Certificate  # noqa: Y015
+
+@_typing.final
+class Level(_message.Message):
+    """The label at one more level of a hierarchy, such as a sign's group. It holds like the main one."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    LABEL_FIELD_NUMBER: _builtins.int
+    RADIUS_FIELD_NUMBER: _builtins.int
+    CERTIFIED_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    label: _builtins.str
+    """Absent when this level abstains."""
+    radius: _builtins.float
+    certified: _builtins.bool
+    """Whether the requested radius was proved. Absent if none was requested."""
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        label: _builtins.str | None = ...,
+        radius: _builtins.float = ...,
+        certified: _builtins.bool | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_certified", b"_certified", "_label", b"_label", "certified", b"certified", "label", b"label"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_certified", b"_certified", "_label", b"_label", "certified", b"certified", "label", b"label", "name", b"name", "radius", b"radius"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__certified: _TypeAlias = _typing.Literal["certified"]  # noqa: Y015
+    _WhichOneofArgType__certified: _TypeAlias = _typing.Literal["_certified", b"_certified"]  # noqa: Y015
+    _WhichOneofReturnType__label: _TypeAlias = _typing.Literal["label"]  # noqa: Y015
+    _WhichOneofArgType__label: _TypeAlias = _typing.Literal["_label", b"_label"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__certified) -> _WhichOneofReturnType__certified | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__label) -> _WhichOneofReturnType__label | None: ...
+
+Global___Level: _TypeAlias = Level  # noqa: Y015
+
+@_typing.final
+class InputRadius(_message.Message):
+    """How far one of several named inputs may move, if the others stay as they are."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    INPUT_FIELD_NUMBER: _builtins.int
+    RADIUS_FIELD_NUMBER: _builtins.int
+    input: _builtins.str
+    radius: _builtins.float
+    def __init__(
+        self,
+        *,
+        input: _builtins.str = ...,
+        radius: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["input", b"input", "radius", b"radius"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___InputRadius: _TypeAlias = InputRadius  # noqa: Y015
 
 @_typing.final
 class Explanation(_message.Message):
@@ -900,11 +1003,14 @@ class PipelineInfo(_message.Message):
     CLASSES_FIELD_NUMBER: _builtins.int
     ATOMS_FIELD_NUMBER: _builtins.int
     SENSORS_FIELD_NUMBER: _builtins.int
+    ANSWER_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     digest: _builtins.str
     """As in a certificate."""
     sigma: _builtins.float
     """The standard deviation of the noise, in the input's units."""
+    answer: _builtins.str
+    """The predicate that it answers with, if it has no classes."""
     @_builtins.property
     def shape(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """The shape of one input, without a batch axis."""
@@ -936,12 +1042,15 @@ class PipelineInfo(_message.Message):
         classes: _abc.Iterable[_builtins.str] | None = ...,
         atoms: _abc.Iterable[_builtins.str] | None = ...,
         sensors: _abc.Iterable[Global___SensorInfo] | None = ...,
+        answer: _builtins.str | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_answer", b"_answer", "answer", b"answer"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["atoms", b"atoms", "classes", b"classes", "digest", b"digest", "name", b"name", "range", b"range", "sensors", b"sensors", "shape", b"shape", "sigma", b"sigma"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_answer", b"_answer", "answer", b"answer", "atoms", b"atoms", "classes", b"classes", "digest", b"digest", "name", b"name", "range", b"range", "sensors", b"sensors", "shape", b"shape", "sigma", b"sigma"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__answer: _TypeAlias = _typing.Literal["answer"]  # noqa: Y015
+    _WhichOneofArgType__answer: _TypeAlias = _typing.Literal["_answer", b"_answer"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__answer) -> _WhichOneofReturnType__answer | None: ...
 
 Global___PipelineInfo: _TypeAlias = PipelineInfo  # noqa: Y015
 

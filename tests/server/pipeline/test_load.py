@@ -26,7 +26,7 @@ def folder(tmp_path):
         ("pipeline.toml", 'kind = "categorical"', 'kind = "categorical"\nceiling = 0', "no world"),
         ("pipeline.toml", "sigma = 0.5", "sigma = nan", "sigma: found nan"),
         ("pipeline.toml", "sigma = 0.5", "sigma = 0,5", "line 3"),
-        ("pipeline.toml", "format = 1", "format = 2", "format: found 2"),
+        ("pipeline.toml", "format = 1", "format = 3", "format: found 3"),
         (
             "pipeline.toml",
             'classes = ["stop"',

@@ -28,6 +28,9 @@ from sensecert.threat import Threat
     help="Seconds for each input. The result is the best certificate found in that time.",
 )
 @click.option("--explain", is_flag=True, help="Show which other class, sensors and rules limit the radius.")
+@click.option(
+    "--query", metavar="FORMULA", help="Certify whether this formula is true, in place of the label."
+)
 @options.threat
 @options.as_json
 @options.hardware
