@@ -122,3 +122,34 @@ def test_names_a_broken_image(tmp_path):
     (tmp_path / "cat/b.png").write_text("no picture")
     with pytest.raises(DatasetError, match=r"b\.png: cannot decode"):
         load_dataset(tmp_path, SPEC).input(1)
+
+
+DIGITS = list("0123456789")
+
+
+def test_answers_stay_text_in_every_layout(tmp_path):
+    save_images(tmp_path / "codes", "007/a.png", "120/b.png")
+    (tmp_path / "codes.csv").write_text("codes/007/a.png,007\ncodes/120/b.png,1 20\n")
+    np.savez(tmp_path / "text.npz", images=PIXELS[:2], labels=["007", "120"])
+    np.savez(tmp_path / "rows.npz", images=PIXELS[:2], labels=[[0, 0, 7], [1, 2, 0]])
+    for name in ("codes", "codes.csv", "text.npz", "rows.npz"):
+        data = load_dataset(tmp_path / name, SPEC, (), places=[DIGITS] * 3)
+        assert [data.label(0), data.label(1)] == ["007", "120"]
+    assert load_dataset(tmp_path / "rows.npz").classes == ("007", "120")
+    wider = load_dataset(tmp_path / "rows.npz", places=[[*DIGITS, "10"]] * 3)
+    assert wider.classes == ("0 0 7", "1 2 0")
+
+
+@pytest.mark.parametrize(
+    ("labels", "message"),
+    [
+        (["4.53915E+15"], "rounded, as spreadsheets do"),
+        (["539148803436467"], "length 15, .* have 16; if it has lost leading zeros"),
+        (["45391488O3436467"], "'O' in place 9, which the pipeline never gives"),
+        ([f"{digit}539148803436460" for digit in range(6)], "only zeros after 15 digits"),
+    ],
+)
+def test_refuses_an_answer_that_the_pipeline_could_never_give(tmp_path, labels, message):
+    np.savez(tmp_path / "cards.npz", inputs=np.zeros((len(labels), 1)), labels=labels)
+    with pytest.raises(DatasetError, match=rf"npz\[0\]: .*{message}"):
+        load_dataset(tmp_path / "cards.npz", places=[DIGITS] * 16)

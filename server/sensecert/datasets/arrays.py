@@ -4,12 +4,14 @@ import gzip
 import math
 import zipfile
 import zlib
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from sensecert.datasets.answers import separator_for
 from sensecert.datasets.source import Source
 from sensecert.errors import DatasetError, blaming
 from sensecert.inputs import Tensor, read_input
@@ -69,17 +71,21 @@ def from_arrays(
         raise DatasetError(
             f"{path}: images is {data.dtype} {list(data.shape)}; expected uint8 [N, H, W] or [N, H, W, 3]"
         )
-    for key, array in (("labels", labels), ("groups", groups)):
-        if array is not None and array.shape != (len(data),):
+    for key, array, axes in (("labels", labels, 2), ("groups", groups, 1)):
+        if array is not None and (array.shape[:1] != (len(data),) or array.ndim > axes):
             raise DatasetError(f"{path}: {key} has the shape {list(array.shape)}; expected [{len(data)}]")
     if labels.dtype.kind not in "iuUS":
         raise DatasetError(f"{path}: labels is {labels.dtype}; expected whole numbers or names")
     numbered = labels.dtype.kind in "iu"
     if classes is not None and numbered:
         if (outside := (labels < 0) | (labels >= classes.size)).any():
-            at = outside.argmax()
+            at = outside.nonzero()[0][0]
             raise DatasetError(f"{path}: labels[{at}] is {labels[at]}; expected 0 to {classes.size - 1}")
         labels, numbered = classes.ravel()[labels], False
+    values = []
+    if labels.ndim == 2:
+        values, numbered, classes = labels.astype(str).tolist(), numbered and labels.shape[1] == 1, None
+        labels = np.array(list(map(separator_for(chain(*values)).join, values)))
 
     def read(index: int) -> Tensor | bytes:
         return read_input(data[index]) if images is None else _as_image_file(data[index])
@@ -92,6 +98,7 @@ def from_arrays(
         classes=None if classes is None else classes.ravel().astype(str).tolist(),
         numbered=numbered,
         uniform=True,
+        values=values,
     )
 
 

@@ -8,6 +8,7 @@ from unicodedata import normalize
 
 import numpy as np
 
+from sensecert.datasets.answers import Places, answers_in
 from sensecert.datasets.layouts import read_source
 from sensecert.datasets.source import Source
 from sensecert.deadline import Stop
@@ -24,7 +25,7 @@ class Dataset:
     spec: InputSpec
     """The shape and range of every input."""
     classes: tuple[str, ...]
-    """The names of the classes."""
+    """The names of the classes, or the different answers in the data."""
     names: tuple[str, ...]
     """Each example's file, with its row if the file holds an array."""
     labels: Ints
@@ -35,6 +36,10 @@ class Dataset:
 
     def __len__(self) -> int:
         return len(self.names)
+
+    def label(self, index: int) -> str:
+        """One example's class or answer, as a certificate writes it."""
+        return self.classes[int(self.labels[index])]
 
     def input(self, index: int) -> Tensor:
         """One example's input, decoded and scaled just as in a request."""
@@ -53,14 +58,16 @@ def load_dataset(
     classes: Sequence[str] | None = None,
     *,
     rename: Mapping[str, str] | None = None,
+    places: Places = (),
 ) -> Dataset:
     """Reads class folders, an .npz file, a label CSV, GTSRB's folders or an MNIST idx3 file.
 
     Without `spec`, the first example gives the shape, and images become [channels, H, W] in [0, 1].
     `classes` gives the classes and their order; by default they are those of the data.
     `rename` maps the data's labels to class names, and drops the examples whose label it lacks.
+    If the labels are answers, `places` gives the values that each place of an answer can hold.
     """
-    source = read_source(Path(path))
+    source, classes = read_source(Path(path)), classes or None
     if rename is None and classes is not None and source.numbered and not set(source.labels) & set(classes):
         names = {label: label for label in source.labels} | {str(i): name for i, name in enumerate(classes)}
     elif rename is None:
@@ -75,12 +82,15 @@ def load_dataset(
     rows = [row for row, label in enumerate(source.labels) if label in names]
     if not rows:
         raise DatasetError(f"{path}: found no examples")
-    classes = tuple(dict.fromkeys(names.values()) if classes is None else classes)
+    labels = [names[source.labels[row]] for row in rows]
+    if places:
+        labels = answers_in(source, labels, rows, places)
+    classes = tuple(classes or dict.fromkeys(sorted(labels) if places else names.values()))
     return Dataset(
         spec=spec or _spec_of(source, rows[0]),
         classes=classes,
         names=tuple(source.names[row] for row in rows),
-        labels=np.array(_indices(source, rows, names, classes), dtype=np.intp),
+        labels=np.array(_indices(source, rows, labels, classes), dtype=np.intp),
         groups=_groups(source, rows),
         _read=lambda index: source.read(rows[index]),
     )
@@ -99,12 +109,12 @@ def _groups(source: Source, rows: list[int] | slice) -> Ints | None:
     return None if source.groups is None else np.unique(np.array(source.groups)[rows], return_inverse=True)[1]
 
 
-def _indices(source: Source, rows: list[int], names: Mapping[str, str], classes: Sequence[str]) -> list[int]:
+def _indices(source: Source, rows: list[int], labels: Sequence[str], classes: Sequence[str]) -> list[int]:
     # Some file systems store an accented folder name decomposed.
     position = {normalize("NFC", name): index for index, name in enumerate(classes)}
     indices = []
-    for row in rows:
-        if (name := normalize("NFC", names[source.labels[row]])) not in position:
+    for row, label in zip(rows, labels, strict=True):
+        if (name := normalize("NFC", label)) not in position:
             advice = "map the labels to classes" if name.isdecimal() else suggest(name, classes)
             raise DatasetError(f"{source.names[row]}: the label {name!r} is not one of the classes; {advice}")
         indices.append(position[name])

@@ -17,6 +17,7 @@ class Source:
     classes: Sequence[str] | None = None  # where the source gives them an order
     numbered: bool = False  # whether a label is a position in a list of classes that the source lacks
     uniform: bool = False  # whether all examples have one size and one number of channels
+    values: Sequence[Sequence[str]] = ()  # those in each label, where the source gives them one by one
 
     @classmethod
     def of_files(
