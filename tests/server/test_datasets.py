@@ -6,6 +6,8 @@ import pytest
 from PIL import Image
 
 from sensecert.datasets import DatasetError, load_dataset
+from sensecert.datasets.class_map import parse_class_map
+from sensecert.datasets.dataset import load_unlabelled
 from sensecert.inputs import InputSpec
 
 PIXELS = np.random.default_rng(0).integers(256, size=(4, 6, 5, 3), dtype=np.uint8)
@@ -153,3 +155,65 @@ def test_refuses_an_answer_that_the_pipeline_could_never_give(tmp_path, labels, 
     np.savez(tmp_path / "cards.npz", inputs=np.zeros((len(labels), 1)), labels=labels)
     with pytest.raises(DatasetError, match=rf"npz\[0\]: .*{message}"):
         load_dataset(tmp_path / "cards.npz", places=[DIGITS] * 16)
+
+
+@pytest.fixture
+def kaggle(tmp_path):
+    frames = [f"Train/14/00014_{track:05}_{frame:05}.png" for track, frame in [(0, 0), (0, 1), (3, 21)]]
+    tables = {
+        "Train": [*frames, "Train/2/00002_00000_00000.png"],
+        "Test": ["Test/00000.png", "Test/00001.png"],
+        "Meta": ["Meta/14.png"],
+    }
+    for name, files in tables.items():
+        save_images(tmp_path, *files)
+        rows = "".join(f"5,6,0,0,4,5,{2 if '/2/' in file else 14},{file}\n" for file in files)
+        (tmp_path / f"{name}.csv").write_text(
+            f"Width,Height,Roi.X1,Roi.Y1,Roi.X2,Roi.Y2,ClassId,Path\n{rows}"
+        )
+    (tmp_path / "Test/GT-final_test.csv").write_text("Filename;ClassId\n00000.ppm;14\n")
+    return tmp_path
+
+
+def test_kaggles_gtsrb_is_grouped_by_track(kaggle):
+    for data in (
+        load_dataset(kaggle / "Train.csv"),
+        load_dataset(kaggle / "Train"),
+        load_unlabelled(kaggle / "Train", SPEC),
+    ):
+        assert data.groups.tolist() == [1, 1, 2, 0]
+    test = load_dataset(kaggle / "Test.csv")
+    assert (test.classes, len(test), test.groups) == (("14",), 2, None)
+    with pytest.raises(DatasetError, match=r"name their labels, \S+Test.csv"):
+        load_dataset(kaggle / "Test")
+
+
+def test_a_folder_of_splits_says_which_is_for_what(kaggle):
+    save_images(kaggle / "pets", "train/cat/a.png", "val/cat/b.png")
+    for table in ("Final_Training/Images/00000/GT-00000.csv", "Final_Test/Images/GT-final_test.csv"):
+        (kaggle / "official" / table).parent.mkdir(parents=True)
+        (kaggle / "official" / table).touch()
+    for folder, train, test in [
+        (".", "Train.csv", "Test.csv"),
+        ("pets", "train", "val"),
+        ("official", "Training.Images", "Test.Images"),
+    ]:
+        with pytest.raises(DatasetError, match=rf"name \S+{train} to train or fit, and \S+{test} only to"):
+            load_dataset(kaggle / folder)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "14=stop\r\n\r\n# and\r\n13 = give way,\r\n",
+        "14=stop,13=give way",
+        '\ufeffClassId;SignName\n14;stop\n13;"give way"\n',
+        "14\tstop\n13\tgive way",
+    ],
+)
+def test_a_class_map_may_be_a_file(tmp_path, text):
+    (tmp_path / "map").write_bytes(text.encode())
+    assert parse_class_map(f"@{tmp_path}/map") == {"14": "stop", "13": "give way"}
+    (tmp_path / "map").write_bytes(text.replace("13", "14").encode())
+    with pytest.raises(DatasetError, match=r"map:\d: found '14=give way'; expected each label once"):
+        parse_class_map(f"@{tmp_path}/map")

@@ -75,17 +75,16 @@ def tls_from(ca: str | None, cert: str | None, key: str | None, *, wanted: bool 
 
 
 def _class_map(text: str) -> dict[str, str]:
-    pairs = [[side.strip() for side in pair.split("=")] for pair in text.split(",")]
-    if any(len(pair) != 2 for pair in pairs) or len(dict(pairs)) < len(pairs):
-        raise ValueError(f"found {text!r}; expected each label once, as in 14=stop,13=yield")
-    return dict(pairs)
+    from sensecert.datasets.class_map import parse_class_map
+
+    return parse_class_map(text)
 
 
 class_map = click.option(
     "--class-map",
     type=_class_map,
     metavar="LABEL=CLASS,...",
-    help="Use only the examples with these labels, as these classes.",
+    help="Use only the examples with these labels, as these classes. @FILE reads them from a file.",
 )
 out_folder = click.option("--out", required=True, type=PATH, help="A new folder for the result.")
 samples_each = click.option("--samples", default=2000, help="Noisy copies to draw for each example.")

@@ -68,6 +68,8 @@ def load_dataset(
     If the labels are answers, `places` gives the values that each place of an answer can hold.
     """
     source, classes = read_source(Path(path)), classes or None
+    if classes and source.values and (width := len(source.values[0])) > 1:
+        raise DatasetError(f"{path}: labels has {width} values for each example; expected one class")
     if rename is None and classes is not None and source.numbered and not set(source.labels) & set(classes):
         names = {label: label for label in source.labels} | {str(i): name for i, name in enumerate(classes)}
     elif rename is None:

@@ -9,6 +9,8 @@ from typing import NamedTuple
 from sensecert.errors import DatasetError, blaming
 from sensecert.files.text import read_text
 
+LABEL_HEADINGS = ("label", "class", "classid")
+
 
 class Row(NamedTuple):
     line: int
@@ -16,6 +18,11 @@ class Row(NamedTuple):
 
     def cell(self, column: int) -> str:
         return self.cells[column] if column < len(self.cells) else ""
+
+
+def heading_of(cell: str) -> str:
+    """One spelling for ClassId, class_id and Class ID."""
+    return "".join(filter(str.isalnum, cell)).lower()
 
 
 def read_rows(path: Path, fit: Callable[[list[Row]], int]) -> list[Row]:

@@ -3,10 +3,13 @@
 from pathlib import Path
 
 from sensecert.datasets.arrays import IDX_IMAGES, read_idx, read_npz
+from sensecert.datasets.gtsrb import splits_under, tables_in
 from sensecert.datasets.source import Source
 from sensecert.datasets.tables import read_tables
 from sensecert.errors import DatasetError, blaming
 from sensecert.inputs import files_in
+
+_TRAINING, _TESTS = ("train", "training"), ("test", "testing", "val", "valid", "validation")
 
 
 def read_source(path: Path, *, labelled: bool = True) -> Source:
@@ -25,21 +28,36 @@ def read_source(path: Path, *, labelled: bool = True) -> Source:
 
 
 def _read_folder(folder: Path) -> Source:
-    if (test := folder / "GT-final_test.csv").is_file():
-        return read_tables([test])
-    if (folder / "GT-final_test.test.csv").is_file():
-        raise DatasetError(f"{folder}: GTSRB's test labels come separately; put GT-final_test.csv in here")
-    if tables := sorted(folder.glob("*/GT-[0-9]*.csv")):
-        for sibling in sorted(folder.glob("[0-9]*/")):
-            if not any(table.parent == sibling for table in tables):
-                raise DatasetError(f"{sibling}: found no GT-{sibling.name}.csv, as the other classes have")
+    # Kaggle's copy of GTSRB keeps a table that names the .ppm files which it converted.
+    beside = _table_beside(folder)
+    if (tables := tables_in(folder)) and not (beside and not any(folder.rglob("*.ppm"))):
         return read_tables(tables)
     if idx := sorted(folder.glob(IDX_IMAGES)):
         raise DatasetError(f"{folder}: name the file of images to use: {', '.join(p.name for p in idx)}")
-    if nested := next(folder.glob("*/**/GT-*.csv"), None):
-        images = nested.parent if "test" in nested.name else nested.parent.parent
-        raise DatasetError(f"{folder}: GTSRB's images lie further down; name {images}")
+    _refuse_splits(folder)
     files = files_in(folder)
     if loose := next((file for file in files if file.parent == folder), None):
+        if beside:
+            raise DatasetError(f"{folder}: its images are in no class's folder; name their labels, {beside}")
         raise DatasetError(f"{loose}: it is in no class's folder; move it to one, or name a .csv of labels")
     return Source.of_files(files, [file.relative_to(folder).parts[0] for file in files])
+
+
+def _refuse_splits(folder: Path) -> None:
+    """A folder that holds a training set and a test set is no data set: they would pass for two classes."""
+    inside = sorted(folder.glob("*/"))
+    training, tests = (
+        list(dict.fromkeys(_table_beside(each) or each for each in inside if each.name.lower() in names))
+        for names in (_TRAINING, _TESTS)
+    )
+    if not (training and tests):
+        training, tests = splits_under(folder)
+    uses = {"to train or fit": training, "only to evaluate": tests}
+    if advice := [f"{' or '.join(map(str, paths))} {use}" for use, paths in uses.items() if paths]:
+        raise DatasetError(f"{folder}: the data sets lie further down; name {', and '.join(advice)}")
+
+
+def _table_beside(folder: Path) -> Path | None:
+    """A label table with the folder's name, such as Test.csv for Test/."""
+    name = f"{folder.name.lower()}.csv"
+    return next((table for table in folder.parent.glob("*.csv") if table.name.lower() == name), None)

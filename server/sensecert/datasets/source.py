@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 from pathlib import Path
 from typing import Self
 
+from sensecert.datasets.gtsrb import track_of
 from sensecert.inputs import Tensor, read_input
 
 
@@ -20,7 +22,12 @@ class Source:
     values: Sequence[Sequence[str]] = ()  # those in each label, where the source gives them one by one
 
     @classmethod
-    def of_files(
-        cls, files: Sequence[Path], labels: Sequence[str] = (), groups: Sequence[str] | None = None
-    ) -> Self:
-        return cls([str(file) for file in files], labels, lambda index: read_input(files[index]), groups)
+    def of_files(cls, files: Sequence[Path], labels: Sequence[str] = (), groups: Sequence[str] = ()) -> Self:
+        """A file that `groups` puts in none is grouped by its track if its name gives one, or else alone."""
+        names = [str(file) for file in files]
+        found = [
+            group or track_of(file, label or file.parent.name)
+            for file, label, group in zip_longest(files, labels, groups)
+        ]
+        grouped = [group or name for group, name in zip(found, names, strict=True)] if any(found) else None
+        return cls(names, labels, lambda index: read_input(files[index]), grouped)

@@ -1,28 +1,23 @@
 """Label tables: a CSV of files and their classes, as spreadsheets save it and as GTSRB ships it."""
 
-import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from sensecert.datasets.delimited import Row, read_rows
+from sensecert.datasets.delimited import LABEL_HEADINGS, Row, heading_of, read_rows
 from sensecert.datasets.source import Source
 from sensecert.errors import DatasetError, blaming
 from sensecert.inputs import SUFFIXES
 
-_LABEL_HEADINGS = ("label", "class", "classid")
-_GTSRB_FRAME = re.compile(r"(\d{5})_\d{5}\.ppm")  # the track, which is one physical sign, and the frame
-
 
 def read_tables(paths: Sequence[Path]) -> Source:
     files, labels, groups = zip(*(entry for path in paths for entry in _entries(path)), strict=True)
-    own_if_none = [group or str(file) for file, group in zip(files, groups, strict=True)]
-    return Source.of_files(files, labels, own_if_none if any(groups) else None)
+    return Source.of_files(files, labels, groups)
 
 
-def _entries(path: Path) -> Iterator[tuple[Path, str, str | None]]:
+def _entries(path: Path) -> Iterator[tuple[Path, str, str]]:
     """The file, the label and the group of each row."""
     above, rows = _split(path)
-    headings = [cell.lower() for cell in above[-1].cells] if above else []
+    headings = list(map(heading_of, above[-1].cells)) if above else []
     files = _file_columns(rows[0])[0]
     labels = _label_column(path, headings, rows, files)
     known = {row.cell(labels) for row in rows} - {""}
@@ -39,10 +34,7 @@ def _entries(path: Path) -> Iterator[tuple[Path, str, str | None]]:
             raise DatasetError(f"{place}: {name} has no label")
         if lines.setdefault(file, row.line) != row.line:
             raise DatasetError(f"{place}: {name} is already on line {lines[file]}")
-        group = row.cell(headings.index("group")) if "group" in headings else None
-        if "classid" in headings and (frame := _GTSRB_FRAME.fullmatch(file.name)):
-            group = f"{label}/{frame[1]}"  # each class numbers its tracks from 0
-        yield file, label, group
+        yield file, label, row.cell(headings.index("group")) if "group" in headings else ""
 
 
 def _split(path: Path) -> tuple[list[Row], list[Row]]:
@@ -75,7 +67,7 @@ def _beside(table: Path, name: str) -> Path:
 def _label_column(path: Path, headings: list[str], rows: list[Row], files: int) -> int:
     filled = {column for row in rows for column, cell in enumerate(row.cells) if cell} - {files}
     filled -= {column for column, heading in enumerate(headings) if heading == "group"}
-    named = {column for column, heading in enumerate(headings) if heading in _LABEL_HEADINGS}
+    named = {column for column, heading in enumerate(headings) if heading in LABEL_HEADINGS}
     if len(columns := named or filled) != 1:
         raise DatasetError(
             f"{path}: found {len(columns)} columns that could hold the labels; "
