@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sensecert.errors import PipelineError
-from sensecert.pipeline.load import Pipeline, Sensor, load_pipeline
+from sensecert.pipeline.load import Pipeline, load_pipeline
+from sensecert.pipeline.sensors import Sensor
 from sensecert.transforms.graphs import Graph, write_derived
 from sensecert_reasoning import MarkovNetwork, Trust, Worlds
 from sensecert_reasoning.arrays import Floats

@@ -12,7 +12,8 @@ from pathlib import Path
 import numpy as np
 
 from sensecert.errors import PipelineError
-from sensecert.pipeline.load import Pipeline, Sensor, load_pipeline
+from sensecert.pipeline.load import Pipeline, load_pipeline
+from sensecert.pipeline.sensors import Sensor
 from sensecert.transforms.graphs import Graph, write_derived
 from sensecert.writing import scores_of
 from sensecert_export.folding import TINY, log_marginals

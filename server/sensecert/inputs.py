@@ -1,8 +1,11 @@
 """From what a caller sends to the tensor that is certified. Every interface decodes through here."""
 
 import hashlib
+import math
 import os
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from itertools import accumulate, pairwise, starmap
 from pathlib import Path
 from tokenize import TokenError
 
@@ -22,10 +25,25 @@ Input = ArrayLike | bytes | os.PathLike[str]
 
 @dataclass(frozen=True)
 class InputSpec:
-    """The shape of a pipeline's input, without a batch axis, and the range of its values if it has one."""
+    """The shape of a pipeline's input, without a batch axis, and the range of its values if it has one.
+
+    Several `named` inputs make one vector, which holds their values in order of name.
+    """
 
     shape: tuple[int, ...]
     range: tuple[float, float] | None
+    named: Mapping[str, "InputSpec"] = field(default_factory=dict, hash=False)
+
+    @staticmethod
+    def joining(named: Mapping[str, "InputSpec"]) -> "InputSpec":
+        size = sum(math.prod(each.shape) for each in named.values())
+        return InputSpec((size,), None, dict(sorted(named.items())))
+
+    @property
+    def spans(self) -> dict[str, slice]:
+        """Where each named input lies in the vector."""
+        ends = accumulate((math.prod(each.shape) for each in self.named.values()), initial=0)
+        return dict(zip(self.named, starmap(slice, pairwise(ends)), strict=True))
 
     def decode(self, x: Tensor | bytes, stop: Stop | None = None) -> Tensor:
         """Check a tensor, or decode, resize and scale an image file. A certificate is about the result."""

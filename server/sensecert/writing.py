@@ -3,6 +3,8 @@
 import re
 import shutil
 from collections.abc import Mapping, Sequence
+from itertools import groupby
+from operator import attrgetter
 from os.path import normpath
 from pathlib import Path
 from typing import Any
@@ -17,9 +19,10 @@ from sensecert.files.folders import staged_folder
 from sensecert.files.printing import printable
 from sensecert.files.text import read_text
 from sensecert.inputs import InputSpec
-from sensecert.pipeline.load import MANIFEST, Sensor, find_manifest, load_pipeline
-from sensecert.pipeline.manifest import TRUST_KEYS, SensorTable
+from sensecert.pipeline.load import MANIFEST, find_manifest, load_pipeline
+from sensecert.pipeline.manifest import NEWER_KEYS, TRUST_KEYS, SensorTable
 from sensecert.pipeline.onnx_files import external_tensors
+from sensecert.pipeline.sensors import Sensor
 from sensecert_reasoning import Place, Trust
 
 _RULES = "rules.mln"
@@ -48,7 +51,7 @@ def write_manifest(
     folder: Path,
     name: str,
     sigma: float,
-    classes: Sequence[str],
+    classes: Sequence[str] | None,
     spec: InputSpec,
     rules: str | None,
     comments: Mapping[str, str] | None = None,
@@ -62,9 +65,11 @@ def write_manifest(
     if rules is not None:
         (folder / _RULES).write_text(rules, "utf-8")
         manifest["rules"] = _RULES
-    manifest["classes"] = classes
+    manifest["classes"] = classes or None
     tables = {"input": {"shape": spec.shape, "range": spec.range} | keys.pop("input", {})}
     tables["sensors"] = keys.pop("sensors")
+    if NEWER_KEYS & {key for table in (keys, *tables["sensors"]) for key in table if table[key] is not None}:
+        manifest["format"] = 2
     document = _filled(tomlkit.document(), manifest | keys | tables, comments or {})
     (folder / MANIFEST).write_text(tomlkit.dumps(document), "utf-8")
 
@@ -110,7 +115,9 @@ def copy_pipeline(
         return source, folder / name
 
     saved: dict[int, Path] = {}
-    for table, sensor in zip(document["sensors"], running.pipeline.sensors, strict=True):
+    entries = (list(tiles) for _, tiles in groupby(running.pipeline.sensors, attrgetter("place")))
+    for table, tiles in zip(document["sensors"], entries, strict=True):
+        sensor = tiles[0]
         source, target = place(table, "model")
         if (model := models.get(sensor.place)) is None:
             copy_model(source, target)
@@ -123,7 +130,7 @@ def copy_pipeline(
         if model is not None and saved[id(model)] != folder / table["model"]:
             table["model"] = saved[id(model)].relative_to(folder).as_posix()
         table["scores"] = scores_of(sensor)
-        _set_trust(table, trust, sensor.atoms)
+        _set_trust(table, trust, tiles)
     if "rules" in document:
         source, target = place(document, "rules")
         target.write_text(_with_weights(read_text(source), rule_weights), "utf-8")
@@ -143,20 +150,21 @@ def copy_model(source: Path, target: Path) -> None:
         shutil.copyfile(source.parent / name, target.parent / name)
 
 
-def _set_trust(sensor: Any, trust: Trust, atoms: slice) -> None:
-    """Writes the trust keys that change, each as one number if all the atoms share it and else as a list."""
+def _set_trust(table: Any, trust: Trust, tiles: Sequence[Sensor]) -> None:
+    """Writes the trust keys that change: one number, or one for each column, or one for each atom."""
     for key in TRUST_KEYS:
-        values = getattr(trust, key)[atoms].tolist()
-        if sensor.get(key, SensorTable.model_fields[key].default) == (
+        rows = [getattr(trust, key)[tile.atoms].tolist() for tile in tiles]
+        values = rows[0] if rows.count(rows[0]) == len(rows) else [each for row in rows for each in row]
+        if table.get(key, SensorTable.model_fields[key].default) == (
             value := values if len(set(values)) > 1 else values[0]
         ):
             continue
         if isinstance(value, list) and len(value) > _LONGEST_INLINE_LIST:
             value = tomlkit.array()
-            for atom, number in zip(sensor["atoms"], values, strict=True):
+            for atom, number in zip((atom for tile in tiles for atom in tile.names), values, strict=False):
                 value.add_line(number, comment=printable(atom))
             value.add_line(indent="")
-        sensor[key] = value
+        table[key] = value
 
 
 def _with_weights(text: str, weights: Mapping[Place, float]) -> str:

@@ -14,7 +14,7 @@ from scipy.special import ndtri
 from sensecert.certifier import Certifier
 from sensecert.deadline import Stop
 from sensecert.inputs import Tensor
-from sensecert.pipeline.load import Sensor
+from sensecert.pipeline.sensors import Sensor
 from sensecert.sampling.runner import Network
 from sensecert.sampling.tally import ScoreArray, tally
 from sensecert.sampling.votes import Votes
@@ -23,8 +23,8 @@ from sensecert_reasoning.arrays import Floats
 FEW_VOTES = 4  # with fewer on one side, votes cannot say how far an atom is from changing
 HUGE_SCORE = 1e9  # stands in for a masked column's infinity
 
-# One worker's sums: [3, atoms] of votes, margins and squared margins, and for each network [2, values] of the
-# noise, weighted by the response to it and by the response that the guess predicts.
+# One worker's sums: [3, atoms] of votes, margins and squared margins, and for each network [2, tiles, values]
+# of the noise, weighted by the response to it and by the response that the guess predicts.
 _Sums = tuple[Floats, dict[Network, Floats]]
 
 
@@ -42,23 +42,27 @@ def survey(certifier: Certifier, x: Tensor, mix: Floats, guess: Floats, draws: i
     """At least `draws` draws around `x`. A `guess` at the gradient lowers the noise, at any scale."""
     sampler, sigma, pairs = certifier.sampler, certifier.pipeline.sigma, math.ceil(draws / 2)
     points = {
-        n: [n.project(each).astype(np.float32).ravel() for each in (x, guess)] for n in sampler.networks
+        n: [n.project(each).astype(np.float32).reshape(len(n.tiling), -1) for each in (x, guess)]
+        for n in sampler.networks
     }
 
     def start() -> _Sums:
-        return np.zeros((3, len(mix))), {n: np.zeros((2, math.prod(n.shape))) for n in sampler.networks}
+        return np.zeros((3, len(mix))), {n: np.zeros((2, *centre.shape)) for n, (centre, _) in points.items()}
 
     def add(network: Network, noisy: Tensor, rows: int, sums: _Sums) -> None:
-        (centre, known), (atoms, moments), mixed = points[network], sums, np.zeros(2 * rows)
-        noise = sampler.device.to_host(noisy[:rows]).reshape(rows, -1) - centre
+        (centre, known), (totals, moments) = points[network], sums
+        noise = sampler.device.to_host(noisy[:rows]).reshape(rows, *centre.shape) - centre
         batch = np.concatenate([centre + noise, centre - noise]).reshape(-1, *network.shape)
-        for sensor, scores in zip(network.sensors, network.scores_on_host(batch), strict=True):
-            margins = _margins(sensor, scores)
-            atoms[:, sensor.atoms] += tally(sensor, scores), margins.sum(0), np.square(margins).sum(0)
-            mixed += np.einsum("ra,a->r", margins, mix[sensor.atoms])
+        mixed = np.zeros((2 * rows, len(centre)))  # each tile's own, since they all have the same noise
+        every = zip(network.sensors, network.tiling.atoms, network.scores_on_host(batch), strict=True)
+        for sensor, atoms, scores in every:
+            margins = _margins(sensor, scores).reshape(-1, *atoms.shape)
+            votes = tally(sensor, scores.reshape(margins.shape))
+            totals[:, atoms] += votes, margins.sum(0), np.square(margins).sum(0)
+            mixed += np.einsum("rta,ta->rt", margins, mix[atoms])
         # Without BLAS, whose idle threads would spin on the samplers' cores.
-        responses = [(mixed[:rows] - mixed[rows:]) / 2, np.einsum("ri,i->r", noise, known)]
-        moments[network] += np.einsum("kr,ri->ki", np.array(responses, np.float32), noise)
+        responses = [(mixed[:rows] - mixed[rows:]) / 2, np.einsum("rti,ti->rt", noise, known)]
+        moments[network] += np.einsum("krt,rti->kti", np.array(responses, np.float32), noise)
 
     lanes, gradient = sampler.sample(x, pairs, Stop(), start, add), np.zeros(x.shape)
     for network, (_, known) in points.items():
@@ -66,7 +70,7 @@ def survey(certifier: Certifier, x: Tensor, mix: Floats, guess: Floats, draws: i
         # The control variate: `echo` estimates `known`, so subtract its error, scaled by least squares.
         if known.any():
             found -= (echo - known) * (found * known).sum() / (echo * known).sum()
-        gradient += network.narrowed.lift(found, x.shape) if network.narrowed else found.reshape(x.shape)
+        gradient += network.lift(found, x.shape)
 
     draws, (counts, total, squares) = 2 * pairs, np.sum([atoms for atoms, _ in lanes], axis=0)
     means = total / draws

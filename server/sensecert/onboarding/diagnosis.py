@@ -13,7 +13,7 @@ from sensecert.certifier import Certifier
 from sensecert.datasets import Dataset
 from sensecert.datasets.sensor_labels import answer_shares, votes_on
 from sensecert.deadline import Stop
-from sensecert.pipeline.load import Sensor
+from sensecert.pipeline.sensors import Sensor
 from sensecert.request import Request
 from sensecert.sampling.adapting import adapt
 from sensecert.sampling.narrowing import narrow
@@ -77,8 +77,7 @@ def capacity(certifier: Certifier, request: Request) -> Capacity:
         batch=sampler.batch,
         noise_values={network.name: math.prod(network.shape) for network in sampler.networks},
         unbatched={network.name: network.obstacle for network in sampler.networks if network.obstacle},
-        faster_with_range=not pipeline.input.range
-        and any(_narrows(each, x.shape) for each in pipeline.sensors),
+        faster_with_range=any(_would_narrow(network.sensors[0]) for network in sampler.networks),
         classes=len(pipeline.classes),
         atoms=len(pipeline.atoms),
         log10_worlds=reasoner.log_worlds / math.log(10) if isinstance(reasoner, MarkovNetwork) else None,
@@ -87,9 +86,12 @@ def capacity(certifier: Certifier, request: Request) -> Capacity:
     )
 
 
-def _narrows(sensor: Sensor, shape: tuple[int, ...]) -> bool:
+def _would_narrow(sensor: Sensor) -> bool:
+    """Whether only its input's missing range keeps the noise from being narrowed."""
+    if sensor.window.source.range:
+        return False
     proto = sensor.model.load()
-    return narrow(proto, adapt(proto, sensor, shape), shape) is not None
+    return narrow(proto, adapt(proto, sensor), sensor.window.shape) is not None
 
 
 def noise_effect(certifier: Certifier, dataset: Dataset, rows: Sequence[int]) -> NoiseEffect:

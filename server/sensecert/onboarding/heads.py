@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from sensecert.errors import PipelineError, blaming
 from sensecert.inputs import InputSpec, Tensor
 from sensecert.onboarding.class_names import as_atoms, listed_names
-from sensecert.pipeline.load import Sensor
 from sensecert.pipeline.onnx_files import Model, declared_sizes
 from sensecert.pipeline.reading.labels import counts_from_zero
+from sensecert.pipeline.sensors import Sensor
 from sensecert.sampling.adapting import adapt
 from sensecert.sampling.batching.trace import needed_for
 from sensecert.sampling.devices.cpu import Device
@@ -117,7 +117,7 @@ def _start(sensor: Sensor, x: Tensor) -> tuple[Run, dict[str, NDArray[Any]]]:
     model, device = sensor.model, Device(workers=1)
     proto, rows = model.load(), next(iter(declared_sizes(model.input)), None) or 1
     try:
-        name = adapt(proto, sensor, x.shape)
+        name = adapt(proto, sensor)
     except PipelineError as error:
         raise PipelineError(f"{model.path.name} {error}") from None
 

@@ -13,8 +13,9 @@ from sensecert.files.folders import staged_folder
 from sensecert.files.printing import printable
 from sensecert.inputs import InputSpec, channel_axis
 from sensecert.onboarding.heads import Head, read_heads
-from sensecert.pipeline.load import Sensor
 from sensecert.pipeline.onnx_files import Model, declared_sizes, read_model
+from sensecert.pipeline.sensors import Sensor
+from sensecert.pipeline.windows import Window
 from sensecert.writing import copy_model, write_manifest
 from sensecert_reasoning import quote_atom
 
@@ -52,14 +53,14 @@ def scaffold(paths: Sequence[Path], out: Path, choices: Choices) -> list[str]:
     shape = choices.shape or _shape_of(models[0])
     choices = replace(choices, range=choices.range or (0.0, 1.0) * (channel_axis(shape) is not None))
     spec = InputSpec(shape, (min(choices.range), max(choices.range)) if choices.range else None)
-    left_out = []
+    left_out, window = [], Window.whole(spec)
     with staged_folder(out) as folder:
         heads: list[Head] = []
         for index, model in enumerate(models):
             # Exporters give every model's external weights the same few names.
             file = model.path.name if len(models) == 1 else f"{index + 1}/{model.path.name}"
             copy_model(model.path, folder / file)
-            sensor = Sensor(model, "", True, False, False, choices.mean, choices.std, slice(0), file)
+            sensor = Sensor(model, "", True, False, False, choices.mean, choices.std, slice(0), file, window)
             taken = {atom for head in heads for atom in head.atoms}
             found, maps = read_heads(sensor, spec, choices.scores, taken)
             heads += found

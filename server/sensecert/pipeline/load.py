@@ -15,8 +15,9 @@ import numpy as np
 from sensecert.errors import PipelineError, UnknownPipelineError, blaming, suggest
 from sensecert.files.text import read_text
 from sensecert.inputs import InputSpec
-from sensecert.pipeline.manifest import DEFAULT_CAP, TRUST_KEYS, Manifest, check_manifest
-from sensecert.pipeline.onnx_files import Model, read_model
+from sensecert.pipeline.manifest import TRUST_KEYS, InputTable, Manifest, check_manifest
+from sensecert.pipeline.sensors import Sensor, read_sensors
+from sensecert.pipeline.windows import overlapping
 from sensecert.results import PipelineInfo, SensorInfo
 from sensecert.smoothing.gaussian import Gaussian
 from sensecert_reasoning import Decider, Reasoner, RulesError, RuleSource, Trust, canonical_atom, exactly_one
@@ -26,32 +27,13 @@ BUNDLED = Path(__file__).parents[1] / "bundled"
 MANIFEST = "pipeline.toml"
 
 
-@dataclass(frozen=True)
-class Sensor:
-    """One output of one model, which reports a slice of the pipeline's atoms."""
-
-    model: Model
-    output: str
-    categorical: bool
-    probabilities: bool  # whether its scores are probabilities rather than logits
-    soft: bool  # whether a draw adds its probabilities rather than a vote
-    mean: tuple[float, ...]  # with `std`, applied after the noise; empty for none
-    std: tuple[float, ...]
-    atoms: slice
-    place: str  # where pipeline.toml declares it, for messages
-    names: tuple[str, ...] = ()  # of its atoms
-    gives_classes: bool = False  # whether all its atoms are classes
-    scores_declared: bool = False  # whether pipeline.toml says what its scores are
-    cap: float = DEFAULT_CAP  # the most that its probits count for, either way, in a world's score
-
-
 @dataclass(frozen=True, eq=False)
 class Pipeline:
     """Sensors and the rules that join them. `digest` identifies the contents of its files."""
 
     name: str
     digest: str
-    sigma: float
+    sigma: float  # the least, if named inputs have their own
     input: InputSpec
     classes: tuple[str, ...]  # empty if it has an `answer`
     atoms: tuple[str, ...]  # the sensed ones, in the order of every per-atom array
@@ -63,6 +45,7 @@ class Pipeline:
     decides_by_world: bool = False
     answer: str | None = None  # the predicate whose true atoms are the answer
     levels: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # further choices among atoms
+    sigmas: Mapping[str, float] = field(default_factory=dict)  # of the named inputs
 
     @cached_property
     def decision(self) -> Decider:
@@ -74,7 +57,9 @@ class Pipeline:
     @cached_property
     def parts(self) -> list[list[int]]:
         """The atoms of the sensors that read each part of the input. No two parts share a value."""
-        return [list(range(len(self.atoms)))]
+        sets = overlapping([sensor.window for sensor in self.sensors], self.input.shape)
+        atoms = range(len(self.atoms))
+        return [[atom for index in each for atom in atoms[self.sensors[index].atoms]] for each in sets]
 
     @cached_property
     def smoothing(self) -> Gaussian:
@@ -129,8 +114,9 @@ def load_pipeline(location: str | Path) -> Pipeline:
     with _blaming(path):
         document = tomllib.loads(read_text(path))
     manifest = check_manifest(document, str(path))
-    sensors = _read_sensors(manifest, path)
-    atoms = tuple(canonical_atom(atom) for sensor in manifest.sensors for atom in sensor.atoms)
+    spec = _input_spec(manifest)
+    sensors = tuple(read_sensors(manifest, spec, path))
+    atoms = tuple(atom for sensor in sensors for atom in sensor.names)
     with _blaming(f"{path}: rules"):
         rules = read_text(path.parent / manifest.rules) if manifest.rules else ""
     try:
@@ -143,12 +129,11 @@ def load_pipeline(location: str | Path) -> Pipeline:
 
     # Parsed rather than raw, so that line endings and TOML comments do not make a new version.
     identity = [document, rules.strip(), [s.model.digest for s in sensors]]
-    limits = manifest.input.range
     pipeline = Pipeline(
         name=manifest.name,
         digest="sha256:" + hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest(),
-        sigma=manifest.sigma,
-        input=InputSpec(tuple(manifest.input.shape), (limits[0], limits[1]) if limits else None),
+        sigma=manifest.least_sigma,
+        input=spec,
         classes=tuple(map(canonical_atom, manifest.classes)),
         atoms=atoms,
         sensors=sensors,
@@ -159,6 +144,7 @@ def load_pipeline(location: str | Path) -> Pipeline:
         decides_by_world=manifest.decide == "world",
         answer=manifest.answer,
         levels={name: tuple(map(canonical_atom, atoms)) for name, atoms in manifest.levels.items()},
+        sigmas=manifest.sigmas,
     )
     # Found now, since a request that is out of time needs it. It fails if the trust contradicts the rules.
     with _blaming(path):
@@ -190,40 +176,13 @@ def _rule_source(manifest: Manifest, text: str) -> RuleSource:
     )
 
 
-def _read_sensors(manifest: Manifest, path: Path) -> tuple[Sensor, ...]:
-    models: dict[Path, Model] = {}
-    sensors: list[Sensor] = []
-    for index, table in enumerate(manifest.sensors):
-        place = f"{path}: sensors[{index}]"
-        file = path.parent / table.model
-        with _blaming(f"{place}.model"):
-            model = models[file] = models.get(file) or read_model(file, path.parent)
-        with _blaming(f"{place}.output"):
-            output = model.output_named(table.output)
-        start = sensors[-1].atoms.stop if sensors else 0
-        atoms = slice(start, start + len(table.atoms))
-        categorical, soft = table.kind == "categorical", table.smoothing == "soft"
-        span = model.ranges[output]
-        # Sums of probabilities have no bound that the graph shows. Where it matters, running confirms one.
-        pooled = span.squashed and span.low >= 0 and (soft or not categorical)
-        likely = "probabilities" if span.in_unit_interval or pooled else "logits"
-        sensor = Sensor(
-            model,
-            output,
-            categorical=categorical,
-            probabilities=(table.scores or likely) == "probabilities",
-            soft=soft,
-            mean=tuple(table.mean or manifest.input.mean),
-            std=tuple(table.std or manifest.input.std),
-            atoms=atoms,
-            place=place,
-            names=tuple(map(canonical_atom, table.atoms)),
-            gives_classes=set(table.atoms) <= set(manifest.classes),
-            scores_declared=table.scores is not None,
-            cap=table.cap,
-        )
-        sensors.append(sensor)
-    return tuple(sensors)
+def _input_spec(manifest: Manifest) -> InputSpec:
+    def spec(table: InputTable) -> InputSpec:
+        return InputSpec(tuple(table.shape), (table.range[0], table.range[1]) if table.range else None)
+
+    if manifest.input:
+        return spec(manifest.input)
+    return InputSpec.joining({name: spec(table) for name, table in manifest.inputs.items()})
 
 
 def _blaming(place: object) -> AbstractContextManager[None]:

@@ -1,20 +1,25 @@
 """The schema of pipeline.toml."""
 
 import math
+from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
 from sensecert.errors import PipelineError, suggest
+from sensecert.pipeline.templates import expand
 
+MAX_SENSORS = 4096  # each tile is one
 MAX_INPUT_VALUES = 1 << 24
 TRUST_KEYS = ("scale", "floor", "ceiling")
 # Just past what the default budget of draws can prove of one sensor, so it costs no radius there.
 DEFAULT_CAP = 4.0
 # The keys that format 2 added, at the top of the file and in a sensor's table.
-NEWER_KEYS = frozenset({"decide", "answer", "levels", "cap"})
+NEWER_KEYS = frozenset({"decide", "answer", "levels", "inputs", "cap", "reads", "tiles", "values"})
 
 Name = Annotated[str, Field(min_length=1)]
+Count = Annotated[int, Field(gt=0)]
+Sigma = Annotated[float, Field(ge=1e-12, le=1e12)]  # so that its square is an ordinary float32
 PerAtom = float | list[float]
 
 
@@ -34,14 +39,14 @@ class Normalising(Table):
     mean: list[float] = []
     std: list[Annotated[float, Field(gt=0)]] = []
 
-    @field_validator("mean", "std", mode="before")
+    @field_validator("mean", "std", "tiles", "atoms", mode="before", check_fields=False)
     @classmethod
     def _one_or_many(cls, value: Any) -> Any:
         return value if isinstance(value, list) else [value]
 
 
 class InputTable(Normalising):
-    shape: Annotated[list[Annotated[int, Field(gt=0)]], Field(min_length=1)]
+    shape: Annotated[list[Count], Field(min_length=1)]
     range: Annotated[list[float], Field(min_length=2, max_length=2)] | None = None
 
     @model_validator(mode="after")
@@ -53,11 +58,19 @@ class InputTable(Normalising):
         return self
 
 
+class NamedInputTable(InputTable):
+    sigma: Sigma | None = None
+
+
 class SensorTable(Normalising):
     model: Name
     output: Name | None = None
+    input: Name | None = None
+    reads: Name | None = None
+    tiles: Annotated[list[Count], Field(min_length=1)] = []
     kind: Literal["categorical", "binary"]
     atoms: Annotated[list[Name], Field(min_length=1)]
+    values: Annotated[list[int | Name], Field(min_length=1)] = []
     scores: Literal["logits", "probabilities"] | None = None
     smoothing: Literal["votes", "soft"] = "votes"
     scale: PerAtom = 1.0
@@ -65,19 +78,35 @@ class SensorTable(Normalising):
     ceiling: PerAtom = 1.0
     cap: Annotated[float, Field(gt=0, le=100)] = DEFAULT_CAP
 
+    @cached_property
+    def atoms_by_tile(self) -> list[list[str]]:
+        """Without `tiles` or `values`, braces are part of an atom's name."""
+        return expand(self.atoms, self.tiles, self.values) if self.tiles or self.values else [self.atoms]
+
+    @cached_property
+    def names(self) -> list[str]:
+        return [atom for tile in self.atoms_by_tile for atom in tile]
+
     def per_atom(self, key: str) -> list[float]:
+        """A list that is as long as one tile's atoms holds for every tile."""
         value: PerAtom = getattr(self, key)
-        return value if isinstance(value, list) else [value] * len(self.atoms)
+        if not isinstance(value, list):
+            return [value] * len(self.names)
+        return value * len(self.atoms_by_tile) if len(value) == len(self.atoms_by_tile[0]) else value
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if self.kind == "categorical" and len(self.atoms) < 2:
+        if math.prod(self.tiles) > MAX_SENSORS:
+            raise ValueError(f"tiles is {self.tiles}; the limit is {MAX_SENSORS:,} tiles")
+        if self.kind == "categorical" and len(self.atoms_by_tile[0]) < 2:
+            if "{value}" in self.atoms[0]:
+                raise ValueError("atoms: {value} needs the key values, with two or more")
             raise ValueError('a categorical sensor needs two atoms or more; for one, use kind = "binary"')
         trust = {key: self.per_atom(key) for key in TRUST_KEYS}
         for key, values in trust.items():
-            if len(values) != len(self.atoms):
-                raise ValueError(f"{key} has {len(values)} numbers for {len(self.atoms)} atoms")
-        for atom, scale, floor, ceiling in zip(self.atoms, *trust.values(), strict=True):
+            if len(values) != len(self.names):
+                raise ValueError(f"{key} has {len(values)} numbers for {len(self.names)} atoms")
+        for atom, scale, floor, ceiling in zip(self.names, *trust.values(), strict=True):
             if not (0 <= scale <= 1e6 and 0 <= floor <= ceiling <= 1):
                 raise ValueError(
                     f"{atom!r} has scale {scale}, floor {floor} and ceiling {ceiling}; "
@@ -89,7 +118,7 @@ class SensorTable(Normalising):
 class Manifest(Table):
     format: Literal[1, 2]
     name: Name
-    sigma: Annotated[float, Field(ge=1e-12, le=1e12)]  # so that its square is an ordinary float32
+    sigma: Sigma | None = None
     reasoner: Literal["mln", "bayes", "psl"] = "mln"
     tie: Annotated[float, Field(gt=0)] | None = None
     search_budget: Annotated[int, Field(ge=0)] | None = None
@@ -99,14 +128,53 @@ class Manifest(Table):
     answer: Name | None = None
     levels: dict[Name, Annotated[list[Name], Field(min_length=2)]] = {}
     interior: list[Name] = []
-    input: InputTable
+    input: InputTable | None = None
+    inputs: dict[Name, NamedInputTable] = {}
     sensors: Annotated[list[SensorTable], Field(min_length=1)]
+
+    @cached_property
+    def sigmas(self) -> dict[str, float]:
+        """Of the named inputs, in order of name."""
+        return {name: self.inputs[name].sigma or self.sigma or 0 for name in sorted(self.inputs)}
+
+    @property
+    def least_sigma(self) -> float:
+        return min(self.sigmas.values(), default=self.sigma or 0)
+
+    @model_validator(mode="after")
+    def _check_size(self) -> Self:
+        if (count := sum(math.prod(each.tiles) for each in self.sensors)) > MAX_SENSORS and self.format > 1:
+            raise ValueError(f"sensors: found {count:,} with their tiles; the limit is {MAX_SENSORS:,}")
+        return self
 
     @model_validator(mode="after")
     def _check_format(self) -> Self:
         newer = NEWER_KEYS & self.model_fields_set.union(*(each.model_fields_set for each in self.sensors))
         if newer and self.format == 1:
             raise ValueError(f"{min(newer)}: this key needs format = 2")
+        return self
+
+    @model_validator(mode="after")
+    def _check_inputs(self) -> Self:
+        if bool(self.input) == bool(self.inputs):
+            raise ValueError(
+                "inputs: give either these or input" if self.input else "input: this key is required"
+            )
+        if not (self.sigma or (self.inputs and all(each.sigma for each in self.inputs.values()))):
+            raise ValueError("sigma: this key is required")
+        if sum(math.prod(each.shape) for each in self.inputs.values()) > MAX_INPUT_VALUES:
+            raise ValueError(f"inputs: they hold more than the limit of {MAX_INPUT_VALUES:,} values")
+        for key in self.inputs:
+            if not key.isidentifier():
+                raise ValueError(f"inputs: {key!r} must be letters, digits and _, and start with no digit")
+        for index, name in enumerate(sensor.input for sensor in self.sensors):
+            if name and not self.inputs:
+                raise ValueError(
+                    f"sensors[{index}].input: this key goes with named inputs, as in [inputs.left]"
+                )
+            if self.inputs and name not in self.inputs:
+                problem = f"{name!r} is no input" if name else "this key is required"
+                raise ValueError(f"sensors[{index}].input: {problem}; {suggest(name or '', self.inputs)}")
         return self
 
     @model_validator(mode="after")
@@ -127,7 +195,7 @@ class Manifest(Table):
 
     @model_validator(mode="after")
     def _check_atoms(self) -> Self:
-        places = {f"sensors[{i}].atoms": sensor.atoms for i, sensor in enumerate(self.sensors)}
+        places = {f"sensors[{i}].atoms": sensor.names for i, sensor in enumerate(self.sensors)}
         declared: dict[str, str] = {}
         for place, atoms in (places | {"interior": self.interior}).items():
             for atom in atoms:

@@ -1,4 +1,4 @@
-"""Layers put before a model, so that it takes the pipeline's own input: float32, noisy, not normalised."""
+"""Layers put before a model, so that it takes what its sensor reads: float32, noisy, not normalised."""
 
 import math
 from copy import deepcopy
@@ -8,28 +8,28 @@ import onnx
 from onnx import helper, numpy_helper
 
 from sensecert.errors import PipelineError
-from sensecert.inputs import channel_axis
-from sensecert.pipeline.load import Sensor
 from sensecert.pipeline.onnx_files import declared_sizes
+from sensecert.pipeline.sensors import Sensor
+from sensecert.pipeline.windows import Window
 
 
-def adapt(proto: onnx.ModelProto, sensor: Sensor, shape: tuple[int, ...]) -> str:
-    """Change `proto` in place to take batches of `shape`. Returns the name of its input."""
-    original = sensor.model.input
+def adapt(proto: onnx.ModelProto, sensor: Sensor) -> str:
+    """Change `proto` in place to take batches of the sensor's window. Returns the name of its input."""
+    original, window, shape = sensor.model.input, sensor.window, sensor.window.shape
     element = original.type.tensor_type.elem_type
     if not element or helper.tensor_dtype_to_np_dtype(element).kind != "f":
         found = onnx.TensorProto.DataType.Name(element).lower()
         raise PipelineError(f"takes {found}; Gaussian noise needs a floating-point input")
     batch, *sizes = declared_sizes(original) or (None, *shape)
 
+    gain = () if sensor.gain == 1 else (sensor.gain,)
     # (operator, constant operand, attributes)
     steps: list[tuple[str, np.ndarray | None, dict[str, object]]] = [
-        (operator, _per_channel(values, shape), {})
-        for operator, values in (("Sub", sensor.mean), ("Div", sensor.std))
+        (operator, _per_channel(values, window), {})
+        for operator, values in (("Div", gain), ("Sub", sensor.mean), ("Div", sensor.std))
         if values
     ]
-    axis = channel_axis(shape)
-    order = {0: [1, 2, 0], 2: [2, 0, 1], None: None}[axis]
+    order = {0: [1, 2, 0], 2: [2, 0, 1], None: None}[window.channel_axis]
     if _fits(sizes, shape):
         pass
     elif order and _fits(sizes, [shape[each] for each in order]):
@@ -38,7 +38,8 @@ def adapt(proto: onnx.ModelProto, sensor: Sensor, shape: tuple[int, ...]) -> str
         steps.append(("Reshape", np.array([-1, *sizes], np.int64), {}))
     else:
         found = ", ".join(str(size or "N") for size in (batch, *sizes))
-        raise PipelineError(f"takes [{found}], which is no batch of input.shape {list(shape)}")
+        what = "input.shape" if window.is_whole else "what it reads,"
+        raise PipelineError(f"takes [{found}], which is no batch of {what} {list(shape)}")
     if element != onnx.TensorProto.FLOAT:
         steps.append(("Cast", None, {"to": element}))
     if not steps:
@@ -73,9 +74,9 @@ def _fits(sizes: list[int | None], shape: tuple[int, ...] | list[int]) -> bool:
     return len(sizes) == len(shape) and all(a in (None, b) for a, b in zip(sizes, shape, strict=True))
 
 
-def _per_channel(values: tuple[float, ...], shape: tuple[int, ...]) -> np.ndarray:
+def _per_channel(values: tuple[float, ...], window: Window) -> np.ndarray:
     """One number, or one for each channel of an image, or one for each place on another input's last axis."""
-    axis = channel_axis(shape)
+    axis, shape = window.channel_axis, window.shape
     axis = len(shape) - 1 if axis is None else axis
     if len(values) not in (1, shape[axis]):
         raise PipelineError(f"has {len(values)} numbers for its mean or std; expected 1 or {shape[axis]}")

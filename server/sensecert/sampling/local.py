@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import FIRST_EXCEPTION, wait
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
@@ -17,8 +18,8 @@ from sensecert.errors import SensorError
 from sensecert.inputs import Tensor
 from sensecert.pipeline.load import Pipeline
 from sensecert.sampling.devices.cpu import Device
-from sensecert.sampling.narrowing import Narrowed
 from sensecert.sampling.runner import Network, load_network
+from sensecert.sampling.tiling import Tiling
 from sensecert.sampling.votes import Votes
 from sensecert.smoothing.noise import WORDS_A_VALUE, Noise, Words
 
@@ -30,16 +31,13 @@ class LocalSampler:
     def __init__(self, pipeline: Pipeline, device: Device) -> None:
         self._pipeline, self.device = pipeline, device
         self._spare: list[Words] = []
-        low, high = pipeline.input.range or (-1.0, 1.0)
-        probe = np.random.default_rng(0).uniform(low, high, (3, *pipeline.input.shape)).astype(np.float32)
-        sharing = defaultdict(list)
-        for sensor in pipeline.sensors:
-            sharing[sensor.model, sensor.mean, sensor.std].append(sensor)
-        self.networks = [load_network(pipeline, sensors, probe, device) for sensors in sharing.values()]
-        self._readers: dict[Narrowed | None, list[Network]] = defaultdict(list)
-        for network in self.networks:
-            self._readers[network.narrowed].append(network)
-        self.batch = device.workers.start(self._measure_batch(probe[0])).result()
+        loaded = [load_network(pipeline, tiling, device) for tiling in Tiling.of(pipeline.sensors)]
+        first_tiles = [replace(each, tiling=Tiling(each.tiling.tiles[:1])) for each in loaded]
+        step = device.workers.start(self._measure_step(first_tiles)).result()
+        # A draw with more tiles than suit one step takes several, so that other requests get their turn.
+        self.networks = [replace(each, tiling=share) for each in loaded for share in each.tiling.split(step)]
+        self._readers = _by_what_they_read(self.networks)
+        self.batch = step // max(len(network.tiling) for network in self.networks)
 
     def count_votes(self, x: Tensor, draws: int, stop: Stop) -> Votes:
         zeros = partial(self.device.xp.zeros, len(self._pipeline.atoms))
@@ -56,9 +54,10 @@ class LocalSampler:
     ) -> list[T]:
         """Spread `draws` noisy copies of `x` over the workers, and return each worker's total.
 
-        `start` makes an empty total. `add` gets a network, a batch, its rows before padding and the total.
+        `start` makes an empty total. `add` gets a network, a batch [draws, tiles, ...], its draws before
+        padding and the total. The tiles of one draw have the same noise.
         """
-        workers, centres = self.device.workers, self._centres(x)
+        workers, centres = self.device.workers, self._centres(x, self._readers)
         # Equal batches, as many for each worker, so that all finish together.
         rounds = math.ceil(draws / (self.batch * workers.count))
         batch = self.batch if self.device.one_shape else math.ceil(draws / (rounds * workers.count))
@@ -97,9 +96,9 @@ class LocalSampler:
             network.add_votes(self.device.xp.asarray(network.project(x)[None], np.float32), 1, counts)
         return Votes(self.device.to_host(counts), 1)
 
-    def _centres(self, x: Tensor) -> Centres:
+    def _centres(self, x: Tensor, readers: list[list[Network]]) -> Centres:
         snap, xp = self._pipeline.smoothing.snap, self.device.xp
-        return [(xp.asarray(snap(each[0].project(x))), each) for each in self._readers.values()]
+        return [(xp.asarray(snap(each[0].project(x))), each) for each in readers]
 
     def _noise(self) -> Noise:
         return Noise(self._pipeline.smoothing, self.device.entropy(), self.device.xp)
@@ -108,7 +107,7 @@ class LocalSampler:
         """A noisy batch for each network. They may share noise, as the union bound needs no independence."""
         memory = self._memory(WORDS_A_VALUE * rows * max(centre.size for centre, _ in centres))
         for centre, networks in centres:
-            noisy = noise.around(centre, rows, memory)
+            noisy = noise.around(centre, rows, memory, tiles=len(centre))
             for network in networks:
                 yield network, noisy
         self._spare.append(memory)
@@ -121,9 +120,12 @@ class LocalSampler:
         fresh: Words = self.device.xp.zeros(size, np.uint32)
         return fresh
 
-    def _measure_batch(self, x: Tensor) -> Generator[None, None, int]:
+    def _measure_step(self, networks: list[Network]) -> Generator[None, None, int]:
         """Double the batch until a step is long enough, and doubling no longer saves time for each draw."""
-        centres, noise = self._centres(x), self._noise()
+        x = np.zeros(self._pipeline.input.shape, np.float32)
+        for network in networks:
+            x.put(network.tiling.places, network.tiling.probe()[0] / network.sensors[0].gain)
+        centres, noise = self._centres(x, _by_what_they_read(networks)), self._noise()
 
         def seconds(rows: int) -> float:
             start = time.perf_counter()
@@ -134,11 +136,11 @@ class LocalSampler:
                 except SensorError as error:
                     if error.__cause__:  # the run itself failed, perhaps for memory; a NaN here is harmless
                         return math.inf
-            return (time.perf_counter() - start) / len(self.networks)
+            return (time.perf_counter() - start) / len(networks)
 
         width = max(centre.size for centre, _ in centres)
         shortest, longest = self.device.step_seconds
-        rows = max(self.device.min_batch, *(network.rows_a_run or 1 for network in self.networks))
+        rows = max(self.device.min_batch, *(network.rows_a_run or 1 for network in networks))
         step = min(seconds(rows) for _ in range(2))
         while 2 * rows * width <= self.device.max_batch_values and step < longest:
             yield
@@ -148,3 +150,11 @@ class LocalSampler:
                 break
             rows, step = 2 * rows, doubled
         return rows
+
+
+def _by_what_they_read(networks: list[Network]) -> list[list[Network]]:
+    """The sets of networks that take the very same batches."""
+    readers = defaultdict(list)
+    for network in networks:
+        readers[network.narrowed, network.tiling.windows].append(network)
+    return list(readers.values())

@@ -32,24 +32,27 @@ class Narrowed:
     rotation: Floats  # Q: [outputs, inputs] for a dense layer, [outputs, channels, height, width] for patches
 
     def project(self, x: NDArray[np.floating]) -> Floats:
+        """From a batch of the model's inputs to a batch of `shape`."""
         # Without BLAS, whose idle threads would spin on the samplers' cores.
         if self.rotation.ndim == 2:
-            return np.asarray(np.einsum("oi,i->o", self.rotation, x.ravel().astype(np.float64)))
+            return np.asarray(np.einsum("oi,ni->no", self.rotation, x.reshape(len(x), -1).astype(np.float64)))
         _, channels, height, width = self.rotation.shape
         _, rows, columns = self.shape
-        patches = x[:, : rows * height, : columns * width].reshape(channels, rows, height, columns, width)
-        flat = patches.transpose(0, 2, 4, 1, 3).reshape(-1, rows * columns).astype(np.float64)
-        projected = np.einsum("oi,ip->op", self.rotation.reshape(-1, len(flat)), flat)
-        return np.asarray(projected.reshape(self.shape))
+        patches = x[..., : rows * height, : columns * width].reshape(
+            -1, channels, rows, height, columns, width
+        )
+        flat = patches.transpose(0, 1, 3, 5, 2, 4).reshape(len(x), -1, rows * columns).astype(np.float64)
+        projected = np.einsum("oi,nip->nop", self.rotation.reshape(len(self.rotation), -1), flat)
+        return np.asarray(projected.reshape(-1, *self.shape))
 
-    def lift(self, vector: Floats, shape: tuple[int, ...]) -> Floats:
-        """The transpose of `project`, to an input of `shape`."""
+    def lift(self, vectors: Floats, shape: tuple[int, ...]) -> Floats:
+        """The transpose of `project`, to a batch of `shape`, which includes the batch axis."""
         if self.rotation.ndim == 2:
-            return np.asarray(np.einsum("oi,o->i", self.rotation, vector)).reshape(shape)
-        patches = np.einsum("ochw,oyx->cyhxw", self.rotation, vector.reshape(self.shape))
-        channels, rows, height, columns, width = patches.shape
+            return np.asarray(np.einsum("oi,no->ni", self.rotation, vectors)).reshape(shape)
+        patches = np.einsum("ochw,noyx->ncyhxw", self.rotation, vectors.reshape(-1, *self.shape))
+        count, channels, rows, height, columns, width = patches.shape
         lifted = np.zeros(shape)
-        lifted[:, : rows * height, : columns * width] = patches.reshape(channels, rows * height, -1)
+        lifted[..., : rows * height, : columns * width] = patches.reshape(count, channels, rows * height, -1)
         return lifted
 
 

@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 from sensecert.errors import PipelineError
 from sensecert.inputs import Tensor
-from sensecert.pipeline.load import Sensor
 from sensecert.pipeline.reading.labels import Label, counts_from_zero
 from sensecert.pipeline.reading.ranges import SLACK
+from sensecert.pipeline.sensors import Sensor
 from sensecert.sampling.probing import Row, Run, spread, spread_to_boundaries
 
 TIE, COARSE_TIE = 1e-5, 1e-2  # of the scores' size; rounding may decide a closer vote either way

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,9 @@ from numpy.typing import NDArray
 
 from sensecert.errors import PipelineError, SensorError
 from sensecert.inputs import Tensor
-from sensecert.pipeline.load import Pipeline, Sensor
+from sensecert.pipeline.load import Pipeline
 from sensecert.pipeline.onnx_files import declared_sizes
+from sensecert.pipeline.sensors import Sensor
 from sensecert.sampling.adapting import adapt, unfrozen
 from sensecert.sampling.batching import obstacle_to_batches
 from sensecert.sampling.batching.trace import needed_for
@@ -20,21 +22,27 @@ from sensecert.sampling.devices.cpu import Device
 from sensecert.sampling.narrowing import Narrowed, narrow
 from sensecert.sampling.outputs import check_outputs
 from sensecert.sampling.tally import ScoreArray, tally
+from sensecert.sampling.tiling import Tiling
 from sensecert_reasoning.arrays import Floats
 
 
 @dataclass(frozen=True, eq=False)
 class Network:
-    """One form of a model, run once for all the `sensors` that read it. Safe to call from several threads."""
+    """One form of a model, run once for all the sensors of a `tiling`. Safe to call from several threads."""
 
-    sensors: Sequence[Sensor]
+    tiling: Tiling
     device: Device
     session: Any
     input: str
-    shape: tuple[int, ...]  # of what it is fed, which `project` gives
+    shape: tuple[int, ...]  # of one tile as it is fed
     fixed_batch: int | None  # the only size that its session takes
     obstacle: str | None  # why each draw must run alone, if it must
     narrowed: Narrowed | None = None
+
+    @property
+    def sensors(self) -> Sequence[Sensor]:
+        """Those of its first tile."""
+        return self.tiling.tiles[0]
 
     @property
     def name(self) -> str:
@@ -44,14 +52,26 @@ class Network:
     def rows_a_run(self) -> int | None:
         return 1 if self.obstacle else self.fixed_batch
 
-    def project(self, x: NDArray[np.floating]) -> NDArray[np.floating]:
-        """The point that this form's noise is added to."""
-        return self.narrowed.project(x) if self.narrowed else x
+    def project(self, x: NDArray[np.floating]) -> Floats:
+        """The points [tiles, *shape] that this form's noise is added to."""
+        tiles = self.tiling.gather(x)
+        return self.narrowed.project(tiles) if self.narrowed else tiles
+
+    def lift(self, points: Floats, shape: tuple[int, ...]) -> Floats:
+        """The transpose of `project`, to an input of `shape`."""
+        tiled = self.tiling.places.shape
+        tiles = self.narrowed.lift(points, tiled) if self.narrowed else points.reshape(tiled)
+        return self.tiling.scatter(tiles, shape)
 
     def add_votes(self, batch: Tensor, rows: int, counts: Floats) -> None:
-        """Count the first `rows` of `batch`. The rest is padding."""
-        for sensor, padded in zip(self.sensors, self.scores(batch), strict=True):
-            counts[sensor.atoms] += tally(sensor, padded[:rows])
+        """Count the first `rows` of `batch` [draws, tiles, *shape]. The rest is padding."""
+        every = self.scores(batch.reshape(-1, *self.shape))
+        for sensor, atoms, padded in zip(self.sensors, self._atoms, every, strict=True):
+            counts[atoms] += tally(sensor, padded.reshape(len(batch), len(atoms), -1)[:rows])
+
+    @cached_property
+    def _atoms(self) -> list[NDArray[np.intp]]:
+        return [self.device.xp.asarray(each) for each in self.tiling.atoms]
 
     def scores(self, batch: Tensor) -> list[ScoreArray]:
         """Each sensor's scores, [rows, atoms]."""
@@ -87,23 +107,25 @@ class Network:
             raise SensorError(f"{self.name} failed on a noisy copy of this input") from error
 
 
-def load_network(pipeline: Pipeline, sensors: Sequence[Sensor], probe: Tensor, device: Device) -> Network:
-    """The fastest form of the sensors' model that gives each of the `probe` inputs the scores it has alone.
+def load_network(pipeline: Pipeline, tiling: Tiling, device: Device) -> Network:
+    """The fastest form of the sensors' model that gives each of a few inputs the scores it has alone.
 
     The choice does not depend on any request's input, so all inputs meet the same function.
     """
-    model, shape = sensors[0].model, pipeline.input.shape
+    sensors, probe = tiling.tiles[0], tiling.probe()
+    model, shape = sensors[0].model, sensors[0].window.shape
     blame = f"{sensors[0].place}.model: {model.path.name}"
     proto = model.load()
     try:
-        name = adapt(proto, sensors[0], shape)
+        name = adapt(proto, sensors[0])
         session = _open(device, proto)
     except PipelineError as error:
         raise PipelineError(f"{blame} {error}") from None
     fixed_batch = next(iter(declared_sizes(model.input)), None)
-    network = Network(sensors, device, session, name, shape, fixed_batch, "its scores change with its batch")
+    network = Network(tiling, device, session, name, shape, fixed_batch, "its scores change with its batch")
     try:
-        check_outputs(sensors, probe, network.outputs_for)
+        declared = {sensor.place: sensor for tile in tiling.tiles for sensor in tile}
+        check_outputs(list(declared.values()), probe, network.outputs_for)
         expected = network.scores_on_host(probe)
     except SensorError as error:
         raise PipelineError(
@@ -126,8 +148,9 @@ def load_network(pipeline: Pipeline, sensors: Sequence[Sensor], probe: Tensor, d
             f"{blame} would void the certificate: its scores depend on chance; export it in evaluation mode"
         )
 
-    narrowed = narrow(proto, name, shape) if pipeline.input.range else None
-    if narrowed and pipeline.smoothing.allows_narrowing(pipeline.input.range, narrowed.rotation[0].size):
+    limits = sensors[0].window.source.range  # a gain only makes the values smaller
+    narrowed = narrow(proto, name, shape) if limits else None
+    if narrowed and pipeline.smoothing.allows_narrowing(limits, narrowed.rotation[0].size):
         trial = replace(network, narrowed=narrowed, shape=narrowed.shape)
         return _tried(trial, narrowed.proto, probe, expected) or network
     return network
@@ -164,7 +187,9 @@ def _open(device: Device, proto: onnx.ModelProto) -> Any:
 
 def _agrees(network: Network, probe: Tensor, expected: list[ScoreArray]) -> bool:
     """Whether the probe gets the `expected` scores in a batch with a much larger input, and also alone."""
-    points = np.stack([network.project(x) for x in (probe[-1] * 4 + 1, *probe)], dtype=np.float32)
+    points = np.stack([probe[-1] * 4 + 1, *probe])
+    if network.narrowed:
+        points = network.narrowed.project(points).astype(np.float32)
     try:
         together = network.scores_on_host(points[bool(network.obstacle) :])
         alone = network.scores_on_host(points[1:2])

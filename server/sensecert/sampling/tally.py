@@ -7,14 +7,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sensecert.errors import SensorError
-from sensecert.pipeline.load import Sensor
 from sensecert.pipeline.reading.ranges import SLACK
+from sensecert.pipeline.sensors import Sensor
 
-ScoreArray = NDArray[np.floating]  # [draws, atoms]
+ScoreArray = NDArray[np.floating]  # [draws, atoms], or [draws, tiles, atoms]
 
 
 def tally(sensor: Sensor, scores: ScoreArray) -> Any:
-    """The votes [atoms], or with soft smoothing the sums of the probabilities."""
+    """The votes [atoms] or [tiles, atoms], or with soft smoothing the sums of the probabilities."""
     if sensor.soft and not sensor.probabilities:
         scores = _probabilities(scores.astype(np.float64), categorical=sensor.categorical)
     if math.isnan(most := float(scores.max())):
@@ -27,12 +27,15 @@ def tally(sensor: Sensor, scores: ScoreArray) -> Any:
     if sensor.soft:
         return scores.clip(0, 1).sum(axis=0, dtype=np.float64)
     if sensor.categorical:
-        return np.bincount(scores.argmax(axis=1), minlength=scores.shape[1])
+        winners, cells = scores.argmax(axis=-1), scores[0].size
+        if cells > scores.shape[-1]:
+            winners += np.arange(0, cells, scores.shape[-1], like=scores)
+        return np.bincount(winners.ravel(), minlength=cells).reshape(scores.shape[1:])
     return (scores > (0.5 if sensor.probabilities else 0)).sum(axis=0)
 
 
 def _probabilities(logits: ScoreArray, *, categorical: bool) -> Any:
     if not categorical:
         return (1 + np.tanh(logits / 2)) / 2
-    odds = np.exp(logits - logits.max(axis=1, keepdims=True))
-    return odds / odds.sum(axis=1, keepdims=True)
+    odds = np.exp(logits - logits.max(axis=-1, keepdims=True))
+    return odds / odds.sum(axis=-1, keepdims=True)

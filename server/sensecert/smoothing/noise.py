@@ -116,11 +116,14 @@ class Noise:
         self._places, self._steps = xp.empty(0, np.int64), xp.empty(0, np.int32)
         self._covered = self._trials = 0
 
-    def around(self, centre: NDArray[Any], rows: int, memory: Words) -> Tensor:
-        """`rows` noisy copies of a snapped `centre`, in `memory`. Each depends on the exact sum alone."""
-        count, shape = rows * centre.size, (rows, *centre.shape)
-        picks, steps = memory[: 2 * count].view(np.int64), memory[2 * count : 3 * count].view(np.int32)
-        words = memory[3 * count : 3 * count + (3 * count + 1) // 2]
+    def around(self, centre: NDArray[Any], rows: int, memory: Words, tiles: int = 1) -> Tensor:
+        """`rows` noisy copies of a snapped `centre`, in `memory`. Each depends on the exact sum alone.
+
+        If `centre` is several `tiles`, each copy has the same noise on all of them.
+        """
+        total, count = rows * centre.size, rows * centre.size // tiles
+        picks, steps = memory[: 2 * count].view(np.int64), memory[2 * total :][:count].view(np.int32)
+        words = memory[3 * total :][: (3 * count + 1) // 2]
         self._entropy.fill(words, spare=memory[: len(words)])
         pick, first, second = words.view(np.uint16)[: 3 * count].reshape(3, count)
         self._tables.entries.take(np.right_shift(pick, 16 - BITS, out=picks), out=steps, **self._unchecked)
@@ -128,13 +131,15 @@ class Noise:
         steps += second
         self._correct(steps)
 
-        sums, noisy = steps.reshape(shape), words[:count].view(np.float32).reshape(shape)
+        noise, centres = steps.reshape(rows, 1, -1), centre.reshape(tiles, -1)
+        noisy = memory[3 * total : 4 * total].view(np.float32).reshape(rows, tiles, -1)
         if centre.dtype == np.int32:
-            sums += centre
+            sums = noise if tiles == 1 else memory[:total].view(np.int32).reshape(noisy.shape)
+            np.add(noise, centres, out=sums)
             np.multiply(sums, np.float32(self._step), out=noisy, dtype=np.float32)
         else:
-            noisy[...] = (sums + centre) * self._step
-        return noisy
+            noisy[...] = (noise + centres) * self._step
+        return noisy.reshape(rows, *centre.shape)
 
     def _correct(self, steps: Steps) -> None:
         while self._covered < len(steps):

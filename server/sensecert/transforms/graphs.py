@@ -13,8 +13,9 @@ from onnx import compose, helper, inliner, numpy_helper, version_converter
 from sensecert.certifier import Certifier
 from sensecert.errors import PipelineError
 from sensecert.files.folders import OutputError, staged_folder
-from sensecert.pipeline.load import Pipeline, Sensor
+from sensecert.pipeline.load import Pipeline
 from sensecert.pipeline.onnx_files import Model, all_nodes, declared_sizes
+from sensecert.pipeline.sensors import Sensor
 from sensecert.sampling.adapting import adapt
 from sensecert.transforms.agreement import require_agreement
 from sensecert.writing import write_manifest
@@ -29,6 +30,11 @@ class Graph:
     """Runs the sensors' models on one input. An operand is the name of a value, or a float constant."""
 
     def __init__(self, sensors: Sequence[Sensor], shape: tuple[int, ...]) -> None:
+        for sensor in sensors:
+            if not sensor.window.is_whole:
+                raise PipelineError(
+                    f"{sensor.place}: a sensor with reads, tiles or a named input cannot be folded or paired"
+                )
         runs = [(sensor.model, sensor.mean, sensor.std) for sensor in sensors]
         keys = [runs.index(run) for run in runs]
         self._outputs = {each.place: f"{key}/{each.output}" for key, each in zip(keys, sensors, strict=True)}
@@ -118,7 +124,7 @@ def _side_by_side(sensors: dict[int, Sensor], shape: tuple[int, ...]) -> onnx.Mo
     graph, domains = onnx.GraphProto(name="folded"), {"": opset}
     for key, proto in protos.items():
         with rewriting(sensors[key].model):
-            source = adapt(proto, sensors[key], shape)
+            source = adapt(proto, sensors[key])
             proto = upgraded(proto, opset)
         part = compose.add_prefix_graph(proto.graph, f"{key}/")
         # Renamed in place, with no Identity between, so that the noise can still be narrowed.

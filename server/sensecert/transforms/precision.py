@@ -12,8 +12,9 @@ from sensecert.certifier import Certifier
 from sensecert.errors import InvalidRequestError, PipelineError
 from sensecert.files.folders import staged_folder
 from sensecert.inputs import Tensor
-from sensecert.pipeline.load import Pipeline, Sensor
+from sensecert.pipeline.load import Pipeline
 from sensecert.pipeline.onnx_files import ML, all_nodes, declared_sizes
+from sensecert.pipeline.sensors import Sensor
 from sensecert.progress import counted
 from sensecert.sampling.adapting import adapt
 from sensecert.sampling.devices.cpu import Device
@@ -76,7 +77,7 @@ def _converted(
         own = {node.name for node in proto.graph.node}
         served = onnx.ModelProto()
         served.CopyFrom(proto)
-        name = adapt(served, sensor, shape)
+        name = adapt(served, sensor)
         # These nodes must stay linear for the noise to be narrowed.
         narrowed = narrow(served, name, shape)
         first = [node for node in narrowed.replaced if node in own] if narrowed else []

@@ -70,11 +70,11 @@ def test_the_narrow_model_is_the_same_function_behind_an_orthonormal_projection(
     proto = model(tmp_path, NARROWS[name])
     narrowed = narrow(proto, "x", SHAPE)
     inputs = np.random.default_rng(1).normal(size=(6, *SHAPE)).astype(np.float32)
-    found = run(narrowed.proto, np.stack([narrowed.project(x) for x in inputs], dtype=np.float32))
+    found = run(narrowed.proto, np.float32(narrowed.project(inputs)))
     assert found == pytest.approx(run(proto, inputs), rel=1e-4, abs=1e-3)
 
     basis = np.eye(216, dtype=np.float32).reshape(-1, *SHAPE)
-    projection = np.stack([narrowed.project(x).ravel() for x in basis], axis=1, dtype=float)
+    projection = narrowed.project(basis).reshape(216, -1).T
     assert projection @ projection.T == pytest.approx(np.eye(len(projection)), abs=1e-6)
 
 

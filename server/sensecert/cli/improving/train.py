@@ -18,11 +18,12 @@ if TYPE_CHECKING:
 
 
 def _part(text: str) -> tuple[tuple[str, ...], tuple[slice, ...]]:
+    from sensecert.pipeline.windows import parse_slices
+
     atoms, _, region = text.rpartition("=")
-    ends = [axis.split(":") for axis in region.split(",")]
-    if not atoms.split() or any(len(pair) != 2 for pair in ends):
+    if not atoms.split():
         raise ValueError(f"found {text!r}; expected atoms and a range for each axis, as in 'left up=:,0:16'")
-    return tuple(atoms.split()), tuple(slice(*(int(end) if end else None for end in pair)) for pair in ends)
+    return tuple(atoms.split()), parse_slices(region)
 
 
 @click.command(short_help="Train a pipeline from labelled inputs and rules.")

@@ -1,0 +1,46 @@
+"""The short form of a sensor's atoms, such as "Digit({tile}, {value})"."""
+
+import math
+import re
+from collections.abc import Sequence
+
+from sensecert.errors import suggest
+
+MAX_ATOMS = 100_000
+_FIELD = re.compile(r"\{(\w*)\}")
+_GIVEN_BY = {"tile": "tiles", "row": "tiles", "column": "tiles", "value": "values"}
+
+
+def expand(templates: Sequence[str], grid: Sequence[int], values: Sequence[int | str]) -> list[list[str]]:
+    """The atoms of each tile of `grid`, which is empty for a sensor without tiles. Raises `ValueError`."""
+    fields = {field for template in templates for field in _FIELD.findall(template)}
+    for field in sorted(fields):
+        if field not in _GIVEN_BY:
+            raise ValueError(f"atoms: unknown field {{{field}}}; {suggest(field, _GIVEN_BY)}")
+        if not (values if field == "value" else grid):
+            raise ValueError(f"atoms: {{{field}}} needs the key {_GIVEN_BY[field]}")
+    if values and "value" not in fields:
+        raise ValueError("values: atoms has no {value} to fill")
+    fills = [values if "{value}" in template else [""] for template in templates]
+    if (count := math.prod(grid) * sum(map(len, fills))) > MAX_ATOMS:
+        raise ValueError(f"atoms: found {count:,}, more than the limit of {MAX_ATOMS:,}")
+
+    tiles, seen = [], dict[str, int]()
+    for tile in range(math.prod(grid)):
+        row, column = divmod(tile, grid[-1] if grid else 1)
+        atoms = [
+            _filled(template, tile=tile, row=row, column=column, value=value)
+            for template, fill in zip(templates, fills, strict=True)
+            for value in fill
+        ]
+        for atom in atoms:
+            if seen.setdefault(atom, tile) != tile:
+                raise ValueError(
+                    f"atoms: tiles {seen[atom]} and {tile} both get {atom!r}; put {{tile}} in it"
+                )
+        tiles.append(atoms)
+    return tiles
+
+
+def _filled(template: str, **fields: int | str) -> str:
+    return _FIELD.sub(lambda found: str(fields[found[1]]), template)
