@@ -10,15 +10,19 @@ from sensecert_reasoning.language.parser import parse_program
 from sensecert_reasoning.language.rules import MAX_RULE_WEIGHT
 from sensecert_reasoning.language.sentences import SentenceReader, kind, parts, spelling
 from sensecert_reasoning.language.syntax import (
+    ARITHMETIC,
     Arithmetic,
     Connective,
     Constant,
     Op,
     Sentence,
+    Tally,
     Term,
     Variable,
     leaves,
 )
+
+_OPERATIONS = "only + - * / and abs in a constraint"
 
 
 @dataclass(frozen=True)
@@ -34,10 +38,21 @@ def hard_constraints(rules: str, atoms: Sequence[str], source: str = "<rules>") 
     """The instances of the hard rules that name only `atoms`."""
     program = parse_program(rules, source)
     return tuple(
-        Constraint(statement.text, sentence)
+        Constraint(statement.text, _without_tallies(sentence))
         for statement, sentence in program.instances(program.database({}, {}, atoms), atoms)
         if statement.weight is None and all(getattr(leaf, "name", None) in atoms for leaf in leaves(sentence))
     )
+
+
+def _without_tallies(sentence: Sentence) -> Sentence:
+    if isinstance(sentence, Tally):
+        raise RulesError(
+            f"{sentence.place}: found SUM or COUNT, which a constraint cannot have; "
+            "write the constraints in a file of their own"
+        )
+    for operand in sentence.operands if isinstance(sentence, Connective) else ():
+        _without_tallies(operand)
+    return sentence
 
 
 def parse_constraints(
@@ -75,7 +90,9 @@ class _OutputReader(SentenceReader):
             raise unknown_atom(name, self._atoms, sentence.place, "an atom that has a sensor")
         return sentence
 
-    def _term(self, node: Node, depth: int) -> Term:
+    def _term(self, node: Node, depth: int, may_count: bool = False) -> Term:
+        if kind(node) in ("aggregate", "lookup"):
+            raise self.unexpected(node, _OPERATIONS)
         is_call = kind(node) == "call" and parts(node)[0] != "abs"
         if self._comparing and (is_call or kind(node) in ("NAME", "STRING")):
             self._sentence(node, depth)  # refuses a name that is no output
@@ -83,6 +100,8 @@ class _OutputReader(SentenceReader):
             name = text_of(node, self.text) if is_call else spelling(node)
             return Variable(canonical_atom(name), self.place(node))
         term = super()._term(node, depth)
+        if isinstance(term, Arithmetic) and term.operator not in ARITHMETIC:
+            raise self.unexpected(node, _OPERATIONS)
         if isinstance(term, Arithmetic) and term.operator == "/":
             divisor = term.operands[1]
             if not (isinstance(divisor, Constant) and is_number(divisor.name) and float(divisor.name)):

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass, field, replace
 
 from sensecert_reasoning.errors import Place, RulesError, TooLargeError
-from sensecert_reasoning.language.syntax import Fact, Predicate
+from sensecert_reasoning.language.syntax import Fact, Predicate, Table
 from sensecert_reasoning.timing import checkpoint
 
 MAX_CONSTANTS = 100_000
@@ -29,6 +29,7 @@ class Database:
     closed: Mapping[str, list[Row]] = field(default_factory=dict)
     unknown: Mapping[str, Fact] = field(default_factory=dict)
     stays_closed: bool = False
+    tables: Mapping[str, Table] = field(default_factory=dict)
 
     def opened(self, predicates: Set[str]) -> "Database":
         return replace(self, closed={name: self.closed[name] for name in self.closed.keys() - predicates})

@@ -21,7 +21,7 @@ Node = Tree[Token] | Token
 _COMMENT = r"\/\/[^\n]*|\/\*[\s\S]*?\*\/"
 
 # The lexer offers only the tokens that the parser can take next. So a number is a weight just at the start
-# of a line, and `v` is "or" just after an operand.
+# of a line, and `v` and `IF` are operators just after an operand.
 _GRAMMAR = rf"""
 lines: (line? _NEWLINE)* line?
 line: [WEIGHT | UNKNOWN] formula [PERIOD | SQUARED]
@@ -36,13 +36,17 @@ variables: NAME (_COMMA NAME)*
 ?comparison: sum | sum COMPARE sum
 ?sum: product | sum (PLUS | MINUS) product -> arithmetic
 ?product: signed | product TIMES signed -> arithmetic
-?signed: primary | MINUS signed -> minus
+?signed: power | MINUS signed -> minus
+?power: primary | primary POWER signed -> arithmetic
 ?primary: NAME | NUMBER | STRING
     | _OPEN formula _CLOSE
     | NAME _OPEN argument (_COMMA argument)* _CLOSE -> call
-    | _OPEN_SET [member (_COMMA member)*] _CLOSE_SET -> set
+    | NAME _OPEN argument (_COMMA argument)* COLON formula (_IF formula)? _CLOSE -> aggregate
+    | NAME (_OPEN_LIST sum _CLOSE_LIST)+ -> lookup
+    | _OPEN_SET (member (_COMMA member)* _COMMA?)? _CLOSE_SET -> set
+    | _OPEN_LIST signed (_COMMA signed)* _COMMA? _CLOSE_LIST -> list
 ?argument: formula | NAME NOT -> exclusive
-?member: signed | ELLIPSIS
+?member: signed | ELLIPSIS | signed COLON signed -> entry
 
 IFF.2: "<=>"
 IMPLIES.2: "=>"
@@ -53,7 +57,10 @@ QUANTIFIER.2: /(?i:exists?|forall)(?=[ \t]+(?!v(?![\w,]))[^\W\d])/
 COMPARE: /[<>!]=|[<>=]/
 PLUS: "+"
 MINUS: /-(?!>)/
-TIMES: /\*|\/(?![\/*])/
+TIMES: /[*%]|\/(?![\/*])/
+POWER.2: "**"
+_IF.2: /(?i:if)(?![\w\u0300-\u036f])/
+COLON: ":"
 UNKNOWN: "?"
 ELLIPSIS.2: "..."
 PERIOD: "."
@@ -62,6 +69,8 @@ _OPEN: "("
 _CLOSE: ")"
 _OPEN_SET: "{{"
 _CLOSE_SET: "}}"
+_OPEN_LIST: "["
+_CLOSE_LIST: "]"
 _COMMA: ","
 NAME: /{NAME}/
 NUMBER: /{NUMBER}/
@@ -83,6 +92,7 @@ _SPELLINGS = {
     "_COMMA": "','",
     "_CLOSE": "')'",
     "_CLOSE_SET": "'}'",
+    "_CLOSE_LIST": "']'",
     "PERIOD": "'.'",
     "WEIGHT": "a weight",
     "_NEWLINE": "the end of the line",
@@ -92,17 +102,17 @@ _UNCLOSED = {
     '"': "a quoted name that is not closed, or has a bad escape",
     "/": "a comment that is not closed",
 }
-_NESTING = {"_OPEN": 1, "_OPEN_SET": 1, "_CLOSE": -1, "_CLOSE_SET": -1}
+_NESTING = {"_OPEN": 1, "_OPEN_SET": 1, "_OPEN_LIST": 1, "_CLOSE": -1, "_CLOSE_SET": -1, "_CLOSE_LIST": -1}
 # From loosest to tightest. An operator ends the chains of those that are tighter.
 _PRECEDENCE = {
     name: rank
     for rank, names in enumerate(
-        ["_NEWLINE _COMMA", "IFF", "IMPLIES", "OR AND", "NOT", "PLUS MINUS", "TIMES"]
+        ["_NEWLINE _COMMA", "IFF", "IMPLIES", "OR AND", "NOT", "PLUS MINUS", "TIMES", "POWER"]
     )
     for name in names.split()
 }
 # Each link of these chains nests once more. A chain of signs can count each level once for every term.
-_CHAINED = {"IFF", "IMPLIES", "NOT", "PLUS", "MINUS", "TIMES"}
+_CHAINED = {"IFF", "IMPLIES", "NOT", "PLUS", "MINUS", "TIMES", "POWER"}
 _MAX_CHAIN = MAX_DEPTH**2
 _STRING_OR_GAP = re.compile(rf"({STRING})|(?:\s|{_COMMENT})+")
 

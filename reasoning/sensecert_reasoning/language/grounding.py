@@ -1,27 +1,32 @@
 """Sentences with variables to ground sentences, with what the evidence settles folded away."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
 
 from sensecert_reasoning.errors import Place, RulesError, TooLargeError, suggestion
-from sensecert_reasoning.language import terms
+from sensecert_reasoning.language import tallies, terms
 from sensecert_reasoning.language.canonical import is_number, join_atom
 from sensecert_reasoning.language.database import Database, Row, capped_product
 from sensecert_reasoning.language.syntax import (
+    Aggregate,
     Application,
     Arithmetic,
     Comparison,
     Connective,
     Constant,
+    Lookup,
     Op,
     Proposition,
     Quantifier,
     Sentence,
     Statement,
+    Tally,
     Term,
     Variable,
+    Variables,
+    aggregates,
 )
 from sensecert_reasoning.language.terms import Binding
 from sensecert_reasoning.timing import checking, checkpoint
@@ -99,13 +104,22 @@ class Grounder:
             case Proposition():
                 return 1
             case Application(_, operands) | Comparison(_, operands):
-                return 1 + sum(map(terms.size, operands))
-            case Connective(_, children):
+                steps = 1 + sum(map(terms.size, operands))
+                # The arithmetic around a sum applies to each of its addends.
+                return steps + sum(self._sum_size(term, steps) for term in aggregates(*operands))
+            case Connective(operands=children) | Tally(operands=children):
                 return 1 + sum(map(self._size, children))
             case Quantifier(_, variables, body):
-                # An empty domain costs nothing to range over, but its neighbours are still listed.
-                sizes = [len(self._database.domains[domain]) or 1 for _, domain in variables]
-                return len(sizes) + capped_product([*sizes, self._size(body)])
+                return self._repeated(variables, self._size(body))
+
+    def _sum_size(self, term: Aggregate, around: int) -> int:
+        each = around + terms.size(term.value)
+        return self._repeated(term.variables, sum(each + self._size(c) for c in term.conditions))
+
+    def _repeated(self, variables: Variables, steps: int) -> int:
+        # An empty domain costs nothing to range over, but its neighbours are still listed.
+        sizes = [len(self._database.domains[domain]) or 1 for _, domain in variables]
+        return len(sizes) + capped_product([*sizes, steps])
 
     def _joins(self, statement: Statement) -> list[_Join]:
         joins: list[_Join] = []
@@ -138,31 +152,45 @@ class Grounder:
                 return lambda _: sentence if fact is None else bool(fact.holds)
             case Application():
                 return self._application(sentence)
+            case Comparison(_, sides) if any(aggregates(*sides)):
+                return tallies.comparison(sentence, self._aggregate)
             case Comparison():
                 return terms.comparison(sentence)
             case Connective(op, operands, place):
                 children = [self._compile(operand) for operand in operands]
                 return lambda binding: _fold(op, (child(binding) for child in children), place)
             case Quantifier():
-                return self._quantifier(sentence)
+                body, each = self._compile(sentence.body), self._assignments(sentence.variables)
+                return lambda binding: _fold(sentence.op, map(body, each(binding)), sentence.place)
+            case Tally():
+                return lambda _: sentence
 
-    def _quantifier(self, node: Quantifier) -> _Instance:
-        body, names = self._compile(node.body), [name for name, _ in node.variables]
-        domains = [self._database.domains[domain] for _, domain in node.variables]
+    def _aggregate(self, node: Aggregate) -> Callable[[Binding], tallies.Addends]:
+        conditions, value = (
+            [self._compile(condition) for condition in node.conditions],
+            terms.number(node.value),
+        )
+        each = self._assignments(node.variables)
+        return lambda binding: [
+            (value(inner), ground)
+            for inner in each(binding)
+            for condition in conditions
+            if (ground := condition(inner)) is not False
+        ]
 
-        def instance(binding: Binding) -> Ground:
-            shadowed = {name: binding[name] for name in names if name in binding}
+    def _assignments(self, variables: Variables) -> Callable[[Binding], Iterator[Binding]]:
+        """Each way to give these variables values too, in one copy of a binding that is updated in place."""
+        names = [name for name, _ in variables]
+        domains = [self._database.domains[domain] for _, domain in variables]
 
-            def body_at(values: Row) -> Ground:
+        def each(binding: Binding) -> Iterator[Binding]:
+            inner = binding.copy()
+            for values in product(*domains):
                 checkpoint()
-                binding.update(zip(names, values, strict=True))
-                return body(binding)
+                inner.update(zip(names, values, strict=True))
+                yield inner
 
-            ground = _fold(node.op, map(body_at, product(*domains)), node.place)
-            binding.update(shadowed)
-            return ground
-
-        return instance
+        return each
 
     def _application(self, node: Application) -> _Instance:
         domains = self._database.predicates[node.predicate].domains
@@ -201,6 +229,8 @@ class Grounder:
         if isinstance(term, Constant) and term.name not in constants:
             advice = suggestion(term.name, constants, "add it to the domain")
             raise RulesError(f"{term.place}: found {term.name}, which is not in {domain!r}; {advice}")
+        if isinstance(term, Lookup):
+            return _within(terms.symbol(term), constants, domain, term.place)
         if not isinstance(term, Arithmetic):
             return terms.symbol(term)
         self._charge(0, 8 * len(constants), term.place)
@@ -215,6 +245,21 @@ class Grounder:
             return names[number]
 
         return constant
+
+
+def _within(
+    symbol: Callable[[Binding], str], constants: Mapping[str, None], domain: str, place: Place
+) -> Callable[[Binding], str]:
+    def constant(binding: Binding) -> str:
+        if (name := symbol(binding)) not in constants:
+            at = ", ".join(f"{variable} = {value}" for variable, value in binding.items())
+            raise RulesError(
+                f"{place}: found the entry {name}{at and ' at '}{at}, which is not in {domain!r}; "
+                "correct it, or add it to the domain"
+            )
+        return name
+
+    return constant
 
 
 def _guards(sentence: Sentence, value: bool) -> Iterator[Application]:

@@ -22,6 +22,7 @@ from sensecert_reasoning.language.syntax import (
     Proposition,
     Sentence,
     Statement,
+    Table,
     leaves,
 )
 from sensecert_reasoning.timing import checkpoint
@@ -71,7 +72,7 @@ def parse_formula(text: str, source: str = "<query>", rules: Rules | None = None
     if rules is not None and (closed := rules.closed_in(text)):
         raise closed_query(closed)
     [tree] = parse_trees(text, source, "query")
-    sentence, free = SentenceReader(text, source, database.predicates).read(tree)
+    sentence, free = SentenceReader(text, source, database.predicates, database.tables).read(tree)
     if free:
         raise RulesError(
             f"{sentence.place}: found the free variable {free[0][0]!r}; bind it with EXIST or FORALL"
@@ -92,6 +93,10 @@ def _read_text(path: str | PathLike[str]) -> str:
 
 def _is_square(end: Node | None) -> bool:
     return end is not None and kind(end) == "SQUARED"
+
+
+def _is_table(node: Node) -> bool:
+    return kind(node) == "list" or (kind(node) == "set" and "entry" in map(kind, parts(node)))
 
 
 def _marked_fact(prefix: Node | None, sentence: Sentence) -> Fact | None:
@@ -121,8 +126,9 @@ class _ProgramReader:
         self._text, self._source = text, source
         self._domains: dict[str, list[str]] = {}
         self._predicates: dict[str, Predicate] = {}
+        self._tables: dict[str, Table] = {}
         self._constants = 0
-        self._reader = SentenceReader(text, source, self._predicates)
+        self._reader = SentenceReader(text, source, self._predicates, self._tables)
 
     def read(self) -> Program:
         lines = [line for line in parse_trees(self._text, self._source, "lines") if not self._declare(line)]
@@ -133,6 +139,7 @@ class _ProgramReader:
             tuple(entry for entry in entries if isinstance(entry, Statement)),
             tuple(entry for entry in entries if isinstance(entry, Fact)),
             self._source,
+            self._tables,
         )
 
     def _declare(self, line: Node) -> bool:
@@ -142,6 +149,13 @@ class _ProgramReader:
         if period is not None or (prefix is not None and kind(prefix) == "WEIGHT"):
             return False
         match kind(body), parts(body):
+            case "comparison", [name, "=", entries] if kind(name) == "NAME" and _is_table(entries):
+                if spelling(name) in self._tables:
+                    raise self._reader.unexpected(name, "a new name; there is already such a table")
+                table = self._tables[spelling(name)] = self._table(entries)
+                if kind(entries) == "set":
+                    self._domains.setdefault(spelling(name), []).extend(table)
+                return True
             case "comparison", [name, "=", members] if kind(name) == "NAME" and kind(members) == "set":
                 self._domains.setdefault(spelling(name), []).extend(self._members(members))
                 return True
@@ -163,8 +177,24 @@ class _ProgramReader:
     def _is_domain(self, name: str) -> bool:
         return is_variable(name) or name in self._domains
 
+    def _table(self, entries: Node) -> Table:
+        table: dict[str, str | Table] = {}
+        for index, entry in enumerate(parts(entries)):
+            if kind(entries) == "list":
+                key, value = str(index), entry
+            elif kind(entry) == "entry":
+                key, value = self._reader.constant(parts(entry)[0]), parts(entry)[2]
+            else:
+                raise self._reader.unexpected(entry, "a key, ':' and a value, as in the rest of the table")
+            if key in table:
+                raise self._reader.unexpected(parts(entry)[0], "a key that the table does not have yet")
+            table[key] = row = self._table(value) if _is_table(value) else self._reader.constant(value)
+            if isinstance(row, str):
+                check_name(row, self._reader.place(value))
+        return table
+
     def _members(self, members: Node) -> list[str]:
-        nodes = [node for node in parts(members) if node is not None]
+        nodes = parts(members)
         constants: list[str] = []
         for index, node in enumerate(nodes):
             if kind(node) == "ELLIPSIS":

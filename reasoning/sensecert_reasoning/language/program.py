@@ -1,7 +1,7 @@
 """A first-order program, and its grounding with the constants and evidence of one request."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain
 from types import MappingProxyType
@@ -31,6 +31,8 @@ from sensecert_reasoning.language.syntax import (
     Quantifier,
     Sentence,
     Statement,
+    Table,
+    Tally,
     Variable,
     leaves,
 )
@@ -46,6 +48,7 @@ class Program:
     statements: tuple[Statement, ...]
     facts: tuple[Fact, ...]
     source: str = "<rules>"
+    tables: Mapping[str, Table] = field(default_factory=dict)
 
     def ground(
         self,
@@ -134,7 +137,7 @@ class Program:
         self._check_sizes(domains)
         unknown = {atom: fact for atom, fact in facts.items() if fact.holds is None}
         settled = {atom: fact for atom, fact in facts.items() if fact.holds is not None}
-        database = Database(self.predicates, domains, settled, unknown=unknown)
+        database = Database(self.predicates, domains, settled, unknown=unknown, tables=self.tables)
         return replace(database, closed=closed_relations(database, rows, {name for name, _ in sensors}))
 
     def _domains(self, constants: Mapping[str, Sequence[str]]) -> dict[str, dict[str, None]]:
@@ -221,7 +224,7 @@ def _pinned(fact: Fact) -> tuple[Statement, Sentence]:
 def _add_atoms(sentence: Sentence, names: set[str]) -> None:
     if isinstance(sentence, Proposition):
         names.add(sentence.name)
-    elif isinstance(sentence, Connective):
+    elif isinstance(sentence, Connective | Tally):
         checkpoint()
         for operand in sentence.operands:
             _add_atoms(operand, names)

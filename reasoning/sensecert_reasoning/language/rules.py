@@ -1,13 +1,14 @@
 """Ground formulas over named atoms, and the rules made of them."""
 
-from collections.abc import Callable, Iterator, Sequence, Set
+from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass, field
+from itertools import compress
 
 from sensecert_reasoning.errors import Place, RulesError, require_distinct
 from sensecert_reasoning.language.canonical import canonical_atom, split_atom
 from sensecert_reasoning.language.database import Database
 from sensecert_reasoning.language.sentences import predicates_in
-from sensecert_reasoning.language.syntax import Connective, Op, Proposition, Sentence
+from sensecert_reasoning.language.syntax import Connective, Op, Proposition, Sentence, Tally
 from sensecert_reasoning.timing import checking, checkpoint
 
 # Far past certainty (e^1e6), yet small enough that sums of weights keep nine decimals.
@@ -36,7 +37,30 @@ class Count:
     most: int
 
 
-Formula = Atom | Not | Count
+@dataclass(frozen=True, slots=True)
+class Total:
+    """True when the weights of the true operands add up to between `least` and `most`.
+
+    With a `modulus`, the sum may also differ from such a number by any multiple of it.
+    """
+
+    operands: tuple["Formula", ...]
+    weights: tuple[int, ...]
+    least: int
+    most: int
+    modulus: int | None = None
+
+    def allows(self, total: int) -> bool:
+        if self.modulus is None:
+            return self.least <= total <= self.most
+        return (total - self.least) % self.modulus <= self.most - self.least
+
+    def holds(self, values: Iterable[bool]) -> bool:
+        """Its value when the operands have these."""
+        return self.allows(sum(compress(self.weights, values)))
+
+
+Formula = Atom | Not | Count | Total
 
 
 def all_of(*operands: Formula) -> Formula:
@@ -67,7 +91,7 @@ _CONNECTIVES: dict[Op, Callable[..., Formula]] = {
 
 
 def lower(ground: Sentence | bool, atoms: dict[tuple[str, int], Atom]) -> Formula:
-    """A ground sentence, or a truth value, in counts and negations. Instances share their `atoms`."""
+    """A ground sentence, or a truth value, as a formula. Instances share their `atoms`."""
     if isinstance(ground, Proposition):
         if (key := (ground.name, id(ground.place))) not in atoms:
             atoms[key] = Atom(ground.name, ground.place)
@@ -75,6 +99,10 @@ def lower(ground: Sentence | bool, atoms: dict[tuple[str, int], Atom]) -> Formul
     if isinstance(ground, Connective):
         checkpoint()
         return _CONNECTIVES[ground.op](*[lower(operand, atoms) for operand in ground.operands])
+    if isinstance(ground, Tally):
+        checkpoint()
+        operands = tuple([lower(operand, atoms) for operand in ground.operands])
+        return Total(operands, ground.weights, ground.least, ground.most, ground.modulus)
     if isinstance(ground, bool):
         return all_of() if ground else Not(all_of())
     raise TypeError(f"{ground.place}: found a sentence that is not ground")
@@ -92,6 +120,16 @@ def mentions(formula: Formula) -> Iterator[Atom]:
         else:
             checkpoint()
             waiting += formula.operands[::-1]
+
+
+def totals(formula: Formula) -> Iterator[Total]:
+    """Its outermost sums."""
+    if isinstance(formula, Total):
+        yield formula
+    elif not isinstance(formula, Atom):
+        for operand in (formula.operand,) if isinstance(formula, Not) else formula.operands:
+            if not isinstance(operand, Atom):
+                yield from totals(operand)
 
 
 @dataclass(frozen=True, slots=True)

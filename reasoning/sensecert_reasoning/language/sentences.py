@@ -1,6 +1,8 @@
 """Parse trees to syntax trees, with each variable's domain inferred."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from types import MappingProxyType
+from typing import TypeVar
 
 from lark import Token, Tree
 
@@ -18,16 +20,19 @@ from sensecert_reasoning.language.canonical import (
 )
 from sensecert_reasoning.language.grammar import MAX_DEPTH, Node, parse_trees, place_of, text_of, too_deep
 from sensecert_reasoning.language.syntax import (
+    Aggregate,
     Application,
     Arithmetic,
     Comparison,
     Connective,
     Constant,
+    Lookup,
     Op,
     Predicate,
     Proposition,
     Quantifier,
     Sentence,
+    Table,
     Term,
     Variable,
     Variables,
@@ -36,6 +41,9 @@ from sensecert_reasoning.timing import checkpoint
 
 COUNTS = {op.value: op for op in (Op.EXACTLY_ONE, Op.AT_MOST_ONE)}
 _INFIX = {"equivalence": Op.IFF, "implication": Op.IMPLIES, "disjunction": Op.OR, "conjunction": Op.AND}
+_FUNCTIONS = ("abs", "floor")
+
+_Read = TypeVar("_Read")
 
 
 def kind(node: Node) -> str:
@@ -54,6 +62,24 @@ def _is_count(node: Node) -> bool:
     return kind(node) == "call" and parts(node)[0] in COUNTS
 
 
+def _is_listed_count(node: Node) -> bool:
+    return kind(node) == "call" and str(parts(node)[0]).upper() == "COUNT"
+
+
+def _conditions(comparison: Node) -> list[Node]:
+    """The formulas that a comparison's sums and counts range over."""
+    terms, found = list(parts(comparison)), []
+    for term in terms:
+        checkpoint()
+        if kind(term) == "aggregate":
+            found.append(parts(term)[-1])
+        elif _is_listed_count(term):
+            found += parts(term)[1:]
+        else:
+            terms += parts(term)
+    return found
+
+
 def predicates_in(query: str) -> frozenset[str]:
     """The names that a query applies to arguments. Text that is no formula may be an atom's name: none."""
 
@@ -67,6 +93,8 @@ def predicates_in(query: str) -> frozenset[str]:
             checkpoint()
             if kind(node) in (*_INFIX, "negation", "quantifier") or _is_count(node):
                 nodes += parts(node)
+            elif kind(node) == "comparison":
+                nodes += _conditions(node)
             elif kind(node) == "call":
                 names.add(spelling(parts(node)[0]))
             elif kind(node) == "STRING" and (atom := split_atom(spelling(node))):
@@ -79,8 +107,14 @@ def predicates_in(query: str) -> frozenset[str]:
 class SentenceReader:
     """Reads the formulas and terms of one text. With no predicates declared, any ground atom is allowed."""
 
-    def __init__(self, text: str, source: str, predicates: Mapping[str, Predicate]) -> None:
-        self.text, self._source, self._predicates = text, source, predicates
+    def __init__(
+        self,
+        text: str,
+        source: str,
+        predicates: Mapping[str, Predicate],
+        tables: Mapping[str, Table] = MappingProxyType({}),
+    ) -> None:
+        self.text, self._source, self._predicates, self._tables = text, source, predicates, tables
         # The variables in scope; a domain is None until the variable is seen as an argument.
         self._domains: dict[str, str | None] = {}
 
@@ -121,7 +155,10 @@ class SentenceReader:
                 arguments = children[1:]
                 return self._call(spelling(children[0]), arguments, place, depth + 1)
             case "comparison":
-                return Comparison(str(children[1]), self._terms(children[::2], depth + 1), place)
+                sides = self._terms(children[::2], depth + 1, may_count=True)
+                return Comparison(str(children[1]), sides, place)
+            case "aggregate":
+                raise self.unexpected(node, "it compared with a number, as in COUNT(x: P(x)) >= 2")
             case "quantifier":
                 return self._quantifier(node, depth + 1)
             case _:
@@ -164,33 +201,54 @@ class SentenceReader:
 
     def _quantifier(self, node: Node, depth: int) -> Quantifier:
         word, listed, body = parts(node)
+        variables, sentence = self._bound(parts(listed), node, lambda: self._sentence(body, depth))
+        op = Op.AND if str(word).upper() == "FORALL" else Op.OR
+        return Quantifier(op, variables, sentence, self.place(node))
+
+    def _aggregate(self, node: Node, depth: int) -> Aggregate:
+        place, (word, *rest) = self.place(node), parts(node)
+        one = Constant("1", place)
+        if kind(node) == "call":
+            return Aggregate((), one, tuple([self._sentence(part, depth) for part in rest]), place)
+        colon = [kind(part) for part in rest].index("COLON")
+        *values, condition = rest[colon + 1 :]
+        if (str(word).upper(), len(values)) not in (("COUNT", 0), ("SUM", 1)):
+            raise self.unexpected(node, "the form COUNT(x: P(x)) or SUM(x, n: n IF P(x, n))")
+        variables, (value, sentence) = self._bound(
+            rest[:colon],
+            node,
+            lambda: (self._term(values[0], depth) if values else one, self._sentence(condition, depth)),
+        )
+        return Aggregate(variables, value, (sentence,), place)
+
+    def _bound(self, listed: list[Node], node: Node, read: Callable[[], _Read]) -> tuple[Variables, _Read]:
+        """The variables that `node` binds, and what is `read` in their scope."""
         names: dict[str, None] = {}
-        for token in parts(listed):
-            if not is_variable(spelling(token)) or spelling(token) in names:
+        for token in listed:
+            if kind(token) != "NAME" or not is_variable(spelling(token)) or spelling(token) in names:
                 raise self.unexpected(token, "a new variable, in lower case")
             names[spelling(token)] = None
         shadowed = {name: self._domains[name] for name in names if name in self._domains}
         self._domains.update(names)
-        sentence = self._sentence(body, depth)
+        inside = read()
         variables = self._typed(list(names), node)
         for name in names.keys() - shadowed.keys():
             del self._domains[name]
         self._domains.update(shadowed)
-        op = Op.AND if str(word).upper() == "FORALL" else Op.OR
-        return Quantifier(op, variables, sentence, self.place(node))
+        return variables, inside
 
     def _typed(self, names: list[str], node: Node) -> Variables:
         typed = {name: domain for name in names if (domain := self._domains[name])}
         for name in names:
             if name not in typed:
-                advice = suggestion(name, typed, "use it as an argument of a predicate")
+                advice = suggestion(name, [*typed, *self._tables], "use it as an argument of a predicate")
                 raise RulesError(f"{self.place(node)}: found the variable {name!r} with no domain; {advice}")
         return tuple(typed.items())
 
-    def _terms(self, nodes: list[Node], depth: int) -> tuple[Term, ...]:
-        return tuple([self._term(node, depth) for node in nodes])
+    def _terms(self, nodes: list[Node], depth: int, may_count: bool = False) -> tuple[Term, ...]:
+        return tuple([self._term(node, depth, may_count) for node in nodes])
 
-    def _term(self, node: Node, depth: int) -> Term:
+    def _term(self, node: Node, depth: int, may_count: bool = False) -> Term:
         checkpoint()
         place, children = self.place(node), parts(node)
         if children and depth >= MAX_DEPTH:
@@ -206,12 +264,27 @@ class SentenceReader:
             case "minus" if kind(children[1]) == "NUMBER":
                 return self._number(f"-{children[1]}", node)
             case "minus":
-                return Arithmetic("neg", self._terms(children[1:], depth + 1), place)
-            case "call" if children[0] == "abs" and len(children) == 2:
-                return Arithmetic("abs", self._terms(children[1:], depth + 1), place)
+                return Arithmetic("neg", self._terms(children[1:], depth + 1, may_count), place)
+            case "call" if children[0] in _FUNCTIONS and len(children) == 2:
+                return Arithmetic(str(children[0]), self._terms(children[1:], depth + 1, may_count), place)
             case "arithmetic":
-                return Arithmetic(str(children[1]), self._terms(children[::2], depth + 1), place)
-        raise self.unexpected(node, "a variable, a constant or arithmetic with + - * / abs")
+                return Arithmetic(str(children[1]), self._terms(children[::2], depth + 1, may_count), place)
+            case "lookup":
+                return self._lookup(children[0], self._terms(children[1:], depth + 1), depth)
+            case "aggregate" | "call" if kind(node) == "aggregate" or _is_listed_count(node):
+                if not may_count:
+                    raise self.unexpected(node, "SUM and COUNT only on the sides of a comparison")
+                return self._aggregate(node, depth + 1)
+        raise self.unexpected(node, "a variable, a constant or arithmetic with + - * / % ** abs floor")
+
+    def _lookup(self, word: Node, indices: tuple[Term, ...], depth: int) -> Lookup:
+        name, place = spelling(word), self.place(word)
+        if name in self._tables:
+            return Lookup(name, self._tables[name], indices, place)
+        if isinstance(variable := self._term(word, depth), Variable):
+            return Lookup(name, variable, indices, place)
+        advice = suggestion(name, self._tables, f"declare it first, on a line such as {name} = [1, 2, 3]")
+        raise RulesError(f"{place}: found the unknown table {name!r}; {advice}")
 
     def _number(self, text: str, node: Node) -> Constant:
         name = canonical_constant(text)

@@ -1,8 +1,8 @@
 """The syntax tree of the rules language, before and after grounding."""
 
 import operator
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
 from enum import Enum
 from typing import Any
 
@@ -10,7 +10,10 @@ from sensecert_reasoning.errors import Place
 
 # Variables, each with the name of its domain.
 Variables = tuple[tuple[str, str], ...]
+# Constants and rows, by constant. A list has the keys 0, 1, 2 and so on.
+Table = Mapping[str, "str | Table"]
 
+# The operations that constraints have too.
 ARITHMETIC: dict[str, Callable[..., Any]] = {
     "+": operator.add,
     "-": operator.sub,
@@ -47,14 +50,34 @@ class Constant:
 
 @dataclass(frozen=True, slots=True)
 class Arithmetic:
-    """One of + - * / on two operands, or `neg` or `abs` on one."""
+    """One of + - * / % ** on two operands, or `neg`, `abs` or `floor` on one."""
 
     operator: str
     operands: tuple["Term", ...]
     place: Place
 
 
-Term = Variable | Constant | Arithmetic
+@dataclass(frozen=True, slots=True)
+class Lookup:
+    """`name[i][j]`: an entry of a table, or a letter of a variable's constant."""
+
+    name: str
+    base: Table | Variable = field(hash=False, repr=False)
+    indices: tuple["Term", ...]
+    place: Place
+
+
+@dataclass(frozen=True, slots=True)
+class Aggregate:
+    """The sum of `value` over the instances of `conditions` that hold. COUNT has the value 1."""
+
+    variables: Variables
+    value: "Term"
+    conditions: tuple["Sentence", ...]
+    place: Place
+
+
+Term = Variable | Constant | Arithmetic | Lookup | Aggregate
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,8 +121,20 @@ class Quantifier:
     place: Place
 
 
-# A ground sentence holds only propositions and connectives.
-Sentence = Proposition | Application | Comparison | Connective | Quantifier
+@dataclass(frozen=True, slots=True)
+class Tally:
+    """A ground comparison of a SUM or a COUNT, with the meaning of `rules.Total`."""
+
+    operands: tuple["Sentence", ...]
+    weights: tuple[int, ...]
+    least: int
+    most: int
+    modulus: int | None
+    place: Place
+
+
+# A ground sentence holds only propositions, connectives and tallies.
+Sentence = Proposition | Application | Comparison | Connective | Quantifier | Tally
 
 
 @dataclass(frozen=True, slots=True)
@@ -138,13 +173,26 @@ class Fact:
     place: Place
 
 
+def aggregates(*terms: Term) -> Iterator[Aggregate]:
+    """The sums and counts that these terms compute with."""
+    for term in terms:
+        if isinstance(term, Aggregate):
+            yield term
+        elif isinstance(term, Arithmetic):
+            yield from aggregates(*term.operands)
+
+
 def leaves(sentence: Sentence) -> Iterator[Proposition | Application]:
     """Every occurrence of an atom, from left to right."""
     match sentence:
         case Proposition() | Application():
             yield sentence
-        case Connective(_, operands):
+        case Connective(operands=operands) | Tally(operands=operands):
             for operand in operands:
                 yield from leaves(operand)
+        case Comparison():
+            for aggregate in aggregates(*sentence.operands):
+                for condition in aggregate.conditions:
+                    yield from leaves(condition)
         case Quantifier(_, _, body):
             yield from leaves(body)

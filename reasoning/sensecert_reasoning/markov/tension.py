@@ -1,7 +1,9 @@
 """The rules that some sensor weights strain most."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 from functools import reduce
+from heapq import nlargest
 from itertools import product
 
 import numpy as np
@@ -9,7 +11,7 @@ from scipy.special import expit, softmax
 
 from sensecert_reasoning.arrays import HUGE, Floats
 from sensecert_reasoning.explanation import Tension, strongest
-from sensecert_reasoning.language.rules import Atom, Count, Formula, Not, Rule
+from sensecert_reasoning.language.rules import Atom, Count, Formula, Not, Rule, Total
 from sensecert_reasoning.markov.compiled import CompiledRules
 from sensecert_reasoning.markov.oracle import literals_at
 from sensecert_reasoning.timing import checkpoint
@@ -18,6 +20,8 @@ _FAINT = 0.01
 # A soft rule's exact chance of being broken takes a pass for each assignment of its atoms.
 _INSPECTED_RULES = 16
 _INSPECTED_ATOMS = 6
+# A sum can take exponentially many values, so only its likeliest are followed.
+_FOLLOWED_TOTALS = 64
 
 
 def tensions(model: CompiledRules, weights: Floats) -> tuple[Tension, ...]:
@@ -60,3 +64,19 @@ def _chance(formula: Formula, chances: Mapping[str, float]) -> float:
             each = (_chance(operand, chances) for operand in operands)
             held = reduce(lambda counts, p: np.convolve(counts, [1 - p, p]), each, np.ones(1))
             return float(held[max(least, 0) : max(most + 1, 0)].sum())
+        case Total():
+            return _chance_of_total(formula, chances)
+
+
+def _chance_of_total(formula: Total, chances: Mapping[str, float]) -> float:
+    likeliest = [(0, 1.0)]
+    for operand, weight in zip(formula.operands, formula.weights, strict=True):
+        chance, grown = _chance(operand, chances), defaultdict[int, float](float)
+        for total, share in likeliest:
+            moved = total + weight
+            grown[total] += share * (1 - chance)
+            grown[moved % formula.modulus if formula.modulus else moved] += share * chance
+        kept = nlargest(_FOLLOWED_TOTALS, grown, key=grown.__getitem__)
+        mass = sum(grown[total] for total in kept)
+        likeliest = [(total, grown[total] / mass) for total in kept]
+    return sum(share for total, share in likeliest if formula.allows(total))

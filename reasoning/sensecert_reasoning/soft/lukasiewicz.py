@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import chain, product
 
 from sensecert_reasoning.errors import Place, RulesError, TooLargeError
-from sensecert_reasoning.language.rules import Atom, Count, Formula, Not, Rule
+from sensecert_reasoning.language.rules import Atom, Count, Formula, Not, Rule, Total, totals
 
 MAX_RULE_LITERALS = 200_000
 
@@ -23,6 +23,11 @@ class Form:
 
 def forms_of(rule: Rule) -> list[Form]:
     """Forms whose positive parts add up to a soft rule's distance, or that a hard rule keeps at most 0."""
+    if any(totals(rule.formula)):
+        raise RulesError(
+            f"{rule.place}: found SUM or COUNT, which soft logic cannot read; "
+            "use exactly_one or at_most_one, or choose the mln reasoner"
+        )
     if rule.weight is None:
         return _constraints(rule.formula, rule.place)
     if rule.weight < 0:
@@ -47,7 +52,7 @@ def as_clause(formula: Formula, holds: bool) -> Clause | None:
         return ((formula.name, holds),)
     if isinstance(formula, Not):
         return as_clause(formula.operand, not holds)
-    if not _is_disjunction(formula, holds):
+    if isinstance(formula, Total) or not _is_disjunction(formula, holds):
         return None
     literals: list[Literal] = []
     for operand in formula.operands:

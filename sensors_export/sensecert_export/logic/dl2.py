@@ -59,6 +59,7 @@ def losses(sentence: Sentence, atoms: Sequence[str], outputs: Tensor) -> Losses:
             case Arithmetic(operation, operands):
                 result: Tensor = ARITHMETIC[operation](*map(value, operands))
                 return result
+        raise TypeError(f"{term.place}: found a term that a constraint cannot have")
 
     return of(sentence)
 

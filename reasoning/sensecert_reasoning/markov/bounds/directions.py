@@ -12,7 +12,7 @@ from math import fsum, inf
 import numpy as np
 
 from sensecert_reasoning.arrays import EPSILON, Bools, Floats, Ints, cache_size
-from sensecert_reasoning.language.rules import Atom, Count, Formula, Not, Rule
+from sensecert_reasoning.language.rules import Atom, Count, Formula, Not, Rule, Total
 from sensecert_reasoning.markov.oracle import Event, Oracle
 from sensecert_reasoning.timing import checkpoint
 
@@ -159,6 +159,9 @@ def _polarities(formula: Formula, sign: int) -> Iterator[tuple[str, int]]:
             slope = 1 if most >= len(operands) else -1 if least <= 0 else 0
             for operand in operands:
                 yield from _polarities(operand, sign * slope)
+        case Total(operands):
+            for operand in operands:
+                yield from _polarities(operand, 0)
 
 
 def _pull(rule: Rule, name: str, known: dict[str, bool]) -> tuple[float, float]:
@@ -194,3 +197,6 @@ def _outcomes(formula: Formula, known: Mapping[str, bool]) -> set[bool]:
         case Count(operands, least, most):
             each = [_outcomes(operand, known) for operand in operands]
             return {least <= held <= most for held in range(sum(map(min, each)), sum(map(max, each)) + 1)}
+        case Total(operands):
+            each = [_outcomes(operand, known) for operand in operands]
+            return {False, True} if {False, True} in each else {formula.holds(map(min, each))}

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from sensecert_reasoning.errors import RulesError, excerpt
-from sensecert_reasoning.language.rules import Atom, Formula, Not, Rule, Rules
+from sensecert_reasoning.language.rules import Atom, Formula, Not, Rule, Rules, Total
 from sensecert_reasoning.markov.compile.layers import race
 from sensecert_reasoning.markov.compile.ordering import rules_of_atoms
 from sensecert_reasoning.timing import checking, checkpoint
@@ -55,7 +55,8 @@ def _holds(formula: Formula, values: Mapping[str, bool]) -> bool:
     if isinstance(formula, Not):
         return not _holds(formula.operand, values)
     checkpoint()
-    return formula.least <= sum([_holds(operand, values) for operand in formula.operands]) <= formula.most
+    each = [_holds(operand, values) for operand in formula.operands]
+    return formula.holds(each) if isinstance(formula, Total) else formula.least <= sum(each) <= formula.most
 
 
 def _with_causes(broken: int, hard: Sequence[Rule], reasons: dict[str, int]) -> list[int]:

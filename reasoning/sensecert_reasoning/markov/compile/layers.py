@@ -51,7 +51,7 @@ class Outcome:
 def race(rules: Sequence[Rule], atoms: Sequence[str], total_work: float = inf) -> Outcome:
     """Compiles in several orders in turn, always advancing the cheapest so far, until one finishes."""
     rules_of, groups = rules_of_atoms(rules), _exclusive_groups(rules)
-    orders = candidate_orders(rules, rules_of, atoms)
+    orders = candidate_orders(rules, rules_of, atoms, groups)
     racing = [_Builder(rules, rules_of, order, _layer_sizes(groups, order)) for order in orders]
     work, failures = 0, []
     while racing:

@@ -2,9 +2,9 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from math import inf
+from math import gcd, inf
 
-from sensecert_reasoning.language.rules import Rule
+from sensecert_reasoning.language.rules import Rule, mentions, totals
 from sensecert_reasoning.timing import checking, checkpoint
 
 # Rules over more atoms than this are groups: a depth-first walk that entered them would lose its branch.
@@ -30,18 +30,40 @@ def nearest_first(rules: Sequence[Rule], roots: Sequence[str]) -> list[int]:
     return list(dict.fromkeys(index for name in checking((None, *near)) for index in rules_of.get(name, ())))
 
 
-def candidate_orders(rules: Sequence[Rule], rules_of: RulesOf, atoms: Sequence[str]) -> list[tuple[str, ...]]:
-    """Distinct orders of `atoms`: for classes with attributes, for trees, for strips, and as written."""
+def candidate_orders(
+    rules: Sequence[Rule], rules_of: RulesOf, atoms: Sequence[str], group_of: Mapping[str, int]
+) -> list[tuple[str, ...]]:
+    """Distinct orders of `atoms`: for sums, for classes with attributes, for trees, for strips, as written.
+
+    `group_of` numbers the sets of atoms that exclude each other.
+    """
     written = [name for name in rules_of if name is not None]
     groups = [rule.atoms for rule in rules if len(rule.atoms) > _LINK_WIDTH]
     groups.sort(key=lambda group: -sum(len(rules_of[name]) for name in checking(group)) / len(group))
+    units_first = _units_first(rules, written, group_of)
     starts: tuple[Iterable[str], ...] = (
+        *([units_first] if units_first else []),
         [name for group in checking(groups) for name in group],
         _depth_first(_spanning_forest(rules, rules_of, written, _LINK_WIDTH)),
         _spanning_forest(rules, rules_of, written),
         [],
     )
     return list(dict.fromkeys(tuple(dict.fromkeys((*start, *written, *atoms))) for start in checking(starts)))
+
+
+def _units_first(rules: Sequence[Rule], written: Sequence[str], group_of: Mapping[str, int]) -> list[str]:
+    """The digits of sums from the units up, column by column, so that only a carry links the columns."""
+    unit: dict[int | str, int] = {}
+    for total in (total for rule in checking(rules) for total in totals(rule.formula) if not total.modulus):
+        own: dict[int | str, int] = {}
+        for operand, weight in zip(total.operands, total.weights, strict=True):
+            for atom in mentions(operand):
+                digit = group_of.get(atom.name, atom.name)
+                own[digit] = gcd(own.get(digit, 0), weight)
+        unit.update((digit, size) for digit, size in own.items() if digit not in unit)
+    if len(set(unit.values())) < 2:
+        return []
+    return sorted(written, key=lambda name: unit.get(group_of.get(name, name), 0))
 
 
 def _spanning_forest(

@@ -5,14 +5,21 @@ from collections.abc import Iterable, Mapping
 from functools import cache
 from math import inf
 
-from sensecert_reasoning.language.rules import Atom, Count, Formula, Not
+from sensecert_reasoning.language.rules import Atom, Count, Formula, Not, Total
+from sensecert_reasoning.markov.compile.addends import NO_ADDENDS, Addend, AddendLists, Addends
 from sensecert_reasoning.timing import checkpoint
 
 TRUE, FALSE = 1, -1
+# Numbering a sum, or listing an addend, takes about as long as this many operands of a count.
+_SUM_WORK = 16
 
 # At most one atom of a layer is true. This is what is left when none is, and by the true atom's position
 # where that leaves something else.
 Outcomes = tuple[int, dict[int, int]]
+# (addends, least, most, modulus), as in `Total`
+_Sum = tuple[Addends, int, int, int | None]
+# The weight of the addends that have come true, and those that are undecided.
+_Progress = tuple[int, Addends]
 
 
 class WorkLimitError(Exception):
@@ -24,13 +31,16 @@ class Residuals:
 
     def __init__(self, position: Mapping[str, int]) -> None:
         self._position = position
-        # Number 2 + p is the atom at position p; counts come after the atoms.
+        # Number 2 + p is the atom at position p; counts and sums come after the atoms.
         self.first = {sign * (2 + p): p for p in position.values() for sign in (1, -1)}
         """The position of a formula's earliest atom."""
         self.work, self.limit = 0, inf
         """The operands handled so far, and their limit, which one formula alone can pass many times over."""
         self._counts: dict[int, tuple[tuple[int, ...], int, int]] = {}
-        self._numbers: dict[tuple[tuple[int, ...], int, int], int] = {}
+        self._sums: dict[int, _Sum] = {}
+        self._numbers: dict[tuple[tuple[int, ...], int, int] | _Sum, int] = {}
+        self._lists = AddendLists(self.first)
+        self._progress: dict[Addends, dict[int, _Progress]] = {}
         self._branches: dict[int, Outcomes] = {}
 
     def number(self, formula: Formula) -> int:
@@ -41,6 +51,9 @@ class Residuals:
                 return -self.number(operand)
             case Count(operands, least, most):
                 return self._count(map(self.number, operands), (), least, most)
+            case Total(operands, weights, least, most, modulus):
+                addends = zip(map(self.number, operands), weights, strict=True)
+                return self._sum(self._added(addends, NO_ADDENDS), least, most, modulus)
 
     def branches(self, number: int, end: int) -> Outcomes:
         """What is left of a formula after the layer that holds its earliest atom and stops before `end`."""
@@ -53,6 +66,11 @@ class Residuals:
         return self._branches[number]
 
     def _split(self, number: int, end: int) -> Outcomes:
+        if number in self._sums:
+            addends, least, most, modulus = self._sums[number]
+            steps = self._split_addends(addends, end)
+            changed = {at: self._sum(step, least, most, modulus) for at, step in steps.items()}
+            return changed.pop(end), changed
         if number not in self._counts:
             return FALSE, {self.first[number]: TRUE}
         operands, least, most = self._counts[number]
@@ -73,9 +91,7 @@ class Residuals:
 
     def _count(self, fresh: Iterable[int], rest: tuple[int, ...], least: int, most: int) -> int:
         """The count over `fresh` and `rest`; `rest` holds no constant and is sorted by earliest atom."""
-        checkpoint()
-        if self.work > self.limit:
-            raise WorkLimitError
+        self._spend(0)
         fresh = list(fresh)
         undecided = [operand for operand in fresh if abs(operand) != TRUE]
         operands = tuple(sorted((*undecided, *rest), key=self.first.__getitem__)) if undecided else rest
@@ -89,7 +105,55 @@ class Residuals:
         if len(operands) == 1:
             return operands[0] if least else -operands[0]
         key = (operands, least, most)
-        number = self._numbers.setdefault(key, 2 + len(self._position) + len(self._numbers))
+        number = self._numbered(key, operands[0])
         self._counts[number] = key
-        self.first[number] = self.first[-number] = self.first[operands[0]]
         return number
+
+    def _split_addends(self, addends: Addends, end: int) -> dict[int, _Progress]:
+        """By the true atom's position, with `end` for none. Sums that differ only in bounds share this."""
+        if addends not in self._progress:
+            touched, rest = self._lists.cut(addends, end)
+            parts = [(self.branches(operand, end), weight) for operand, weight in touched]
+            self._progress[addends] = {
+                at: self._added(((changed.get(at, default), w) for (default, changed), w in parts), rest)
+                for at in {end}.union(*(changed for (_, changed), _ in parts))
+            }
+        return self._progress[addends]
+
+    def _added(self, fresh: Iterable[Addend], rest: Addends) -> _Progress:
+        fresh = list(fresh)
+        undecided = [(operand, weight) for operand, weight in fresh if abs(operand) != TRUE]
+        last = max((self.first[operand] for operand, _ in undecided), default=-1)
+        passed, rest = self._lists.cut(rest, last + 1)
+        self._spend(len(fresh) + _SUM_WORK * (len(undecided) + len(passed)))
+        held = sum(weight for operand, weight in fresh if operand == TRUE)
+        return held, self._lists.joined(undecided + passed, rest)
+
+    def _sum(self, progress: _Progress, least: int, most: int, modulus: int | None) -> int:
+        """Bounds move to sums that can still occur, which leaves only a carry or a remainder to recall."""
+        self._spend(_SUM_WORK)
+        held, addends = progress
+        least, most, step = least - held, most - held, addends.step or 1
+        if modulus is None:
+            least, most = max(least + -least % step, addends.low), min(most - most % step, addends.high)
+            if least > most or (least, most) == (addends.low, addends.high):
+                return TRUE if least <= most else FALSE
+        elif addends is NO_ADDENDS:
+            return TRUE if -least % modulus <= most - least else FALSE
+        else:
+            least, most = least % modulus, least % modulus + most - least
+        key = (addends, least, most, modulus)
+        number = self._numbered(key, addends.head[0])
+        self._sums[number] = key
+        return number
+
+    def _numbered(self, key: tuple[tuple[int, ...], int, int] | _Sum, earliest: int) -> int:
+        number = self._numbers.setdefault(key, 2 + len(self._position) + len(self._numbers))
+        self.first[number] = self.first[-number] = self.first[earliest]
+        return number
+
+    def _spend(self, work: int) -> None:
+        checkpoint()
+        self.work += work
+        if self.work > self.limit:
+            raise WorkLimitError
