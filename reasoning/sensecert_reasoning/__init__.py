@@ -28,8 +28,10 @@ from sensecert_reasoning.regions.partial_attack import PartialAttack, Region
 from sensecert_reasoning.regions.threat import attack_region, widened
 from sensecert_reasoning.regions.trust import Trust
 from sensecert_reasoning.timing import OutOfTimeError, time_limit
+from sensecert_reasoning.worlds.answers import Answers
 
 __all__ = [
+    "Answers",
     "BayesianTree",
     "Bounds",
     "Box",

@@ -1,0 +1,78 @@
+"""A predicate's true atoms, written as a short text that determines them."""
+
+import re
+from collections.abc import Iterable
+from itertools import product
+
+from sensecert_reasoning.errors import RulesError, excerpt, suggestion
+from sensecert_reasoning.language.canonical import canonical_atom, join_atom, split_atom, unquote
+from sensecert_reasoning.language.rules import Rules
+
+NO_ATOM = "(none)"
+_QUOTED = r'"(?:[^"\\]|\\.)*"'
+_VALUE = re.compile(rf"{_QUOTED}(?=\s|$)|\S+")
+_ATOM = re.compile(rf'[^\s,(]+\((?:{_QUOTED}|[^")])*\)|[^\s,]+')
+
+
+class Answers:
+    """The answers that one predicate can give. `atoms` adds those that sensors report and no rule declares.
+
+    If its last argument alone is marked `!`, an answer has one value at each place, as in `4539` or
+    `Red Green`. Any other answer lists its atoms, as in `Seen(A), Seen(B)`.
+    """
+
+    def __init__(self, rules: Rules, predicate: str, atoms: Iterable[str] = ()) -> None:
+        self.predicate = predicate
+        self.places: tuple[dict[str, str], ...] = ()
+        """For each place, the atom behind each value. It is empty if answers list their atoms."""
+        database = rules.database
+        declared = database.predicates if database else {}
+        known = list(declared)
+        if database and predicate in declared:
+            *others, last = domains = [database.domains[name] for name in declared[predicate].domains]
+            self.atoms = tuple(join_atom(predicate, row) for row in product(*domains))
+            if declared[predicate].exclusive == (len(others),):
+                texts = _written(last)
+                self.places = tuple(
+                    {text: join_atom(predicate, (*place, value)) for value, text in texts.items()}
+                    for place in product(*others)
+                )
+        else:
+            predicates = {atom: parts[0] for atom in (*atoms, *rules.atoms) if (parts := split_atom(atom))}
+            self.atoms = tuple(atom for atom, name in predicates.items() if name == predicate)
+            known += dict.fromkeys(predicates.values())
+        if not self.atoms:
+            advice = suggestion(predicate, known, "expected one that the rules declare")
+            raise RulesError(f"answer: found the unknown predicate {predicate!r}; {advice}")
+        self._space = " " * any(len(value) > 1 for place in self.places[:1] for value in place)
+
+    def text(self, true_atoms: Iterable[str]) -> str:
+        true = set(true_atoms)
+        if self.places:
+            return self._space.join(v for place in self.places for v, atom in place.items() if atom in true)
+        return ", ".join(atom for atom in self.atoms if atom in true) or NO_ATOM
+
+    def parse(self, text: str) -> tuple[str, ...]:
+        """The true atoms that a text stands for, whether or not the rules allow them together."""
+        found = f"found the answer {excerpt(text)!r}"
+        if not self.places:
+            listed = set() if text == NO_ATOM else set(map(canonical_atom, _ATOM.findall(text)))
+            if unknown := listed.difference(self.atoms):
+                raise RulesError(f"{found}, where {excerpt(min(unknown))!r} is no atom of {self.predicate}")
+            return tuple(atom for atom in self.atoms if atom in listed)
+        values = _VALUE.findall(text) if self._space else list(text)
+        if len(values) != len(self.places):
+            unit = "values with spaces between them" if self._space else "characters, with any leading zeros"
+            raise RulesError(f"{found}, expected {len(self.places)} {unit}")
+        for value, place in zip(values, self.places, strict=True):
+            if value not in place:
+                raise RulesError(f"{found}, where {value!r} is none of {excerpt(', '.join(place))}")
+        return tuple(place[value] for value, place in zip(values, self.places, strict=True))
+
+
+def _written(constants: Iterable[str]) -> dict[str, str]:
+    """Each constant without its quotes, unless they are needed to tell where it ends."""
+    bare = {constant: unquote(constant) for constant in constants}
+    if all(len(text) == 1 for text in bare.values()):
+        return bare
+    return {constant: text if re.fullmatch(r'[^\s"]+', text) else constant for constant, text in bare.items()}
