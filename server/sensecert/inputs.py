@@ -3,24 +3,34 @@
 import hashlib
 import math
 import os
-from collections.abc import Mapping
+import re
+import zlib
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from itertools import accumulate, pairwise, starmap
 from pathlib import Path
 from tokenize import TokenError
+from zipfile import BadZipFile
 
 import numpy as np
+from numpy.lib.npyio import NpzFile
 from numpy.typing import ArrayLike, NDArray
 
 from sensecert.deadline import Stop
-from sensecert.errors import InvalidRequestError
+from sensecert.errors import InvalidRequestError, blaming, suggest
 from sensecert.images.decoding import decode_image
 
 SUFFIXES = (".png", ".jpg", ".jpeg", ".ppm", ".pgm", ".pbm", ".pnm", ".bmp", ".tif", ".tiff", ".webp", ".npy")
 
 Tensor = NDArray[np.float32]
-Input = ArrayLike | bytes | os.PathLike[str]
-"""An array of the pipeline's shape, the bytes of an image file, or the path of an image or .npy file."""
+OneInput = ArrayLike | bytes | os.PathLike[str]
+Input = OneInput | Mapping[str, OneInput]
+"""An array of the pipeline's shape, the bytes of an image file, or the path of an image or .npy file.
+
+Named inputs are a mapping from each name to one of those, or the path of an .npz file.
+"""
+Given = Tensor | bytes | Mapping[str, Tensor | bytes]  # the forms that travel
+_NAMED_FILE = re.compile(r"(?:^|,)(\w+)=")
 
 
 @dataclass(frozen=True)
@@ -45,9 +55,43 @@ class InputSpec:
         ends = accumulate((math.prod(each.shape) for each in self.named.values()), initial=0)
         return dict(zip(self.named, starmap(slice, pairwise(ends)), strict=True))
 
-    def decode(self, x: Tensor | bytes, stop: Stop | None = None) -> Tensor:
+    @property
+    def bounds(self) -> tuple[Tensor, Tensor]:
+        """The least and the greatest that each value may be."""
+        low, high = (np.full(self.shape, end, np.float32) for end in self.range or (-np.inf, np.inf))
+        for name, span in self.spans.items():
+            low[span], high[span] = (each.ravel() for each in self.named[name].bounds)
+        return low, high
+
+    def split(self, x: Tensor) -> dict[str, Tensor]:
+        """The named inputs in a decoded vector."""
+        return {name: x[span].reshape(self.named[name].shape) for name, span in self.spans.items()}
+
+    def decode(self, x: Given, stop: Stop | None = None) -> Tensor:
         """Check a tensor, or decode, resize and scale an image file. A certificate is about the result."""
+        if self.named:
+            return self._join(x, stop)
+        if isinstance(x, Mapping):
+            raise InvalidRequestError("the pipeline takes one input, without a name")
         return self._decode_image(x, stop or Stop()) if isinstance(x, bytes) else self._check(x)
+
+    def check_names(self, given: Collection[str]) -> None:
+        if unknown := [name[:100] for name in given if name not in self.named]:
+            raise InvalidRequestError(f"there is no input {unknown[0]!r}; {suggest(unknown[0], self.named)}")
+        if missing := [name for name in self.named if name not in given]:
+            raise InvalidRequestError(f"the input {missing[0]!r} is missing; give {', '.join(self.named)}")
+
+    def _join(self, x: Given, stop: Stop | None) -> Tensor:
+        if isinstance(x, np.ndarray) and x.shape == self.shape:
+            x = self.split(x)
+        if not isinstance(x, Mapping):
+            raise InvalidRequestError(f"the pipeline takes named inputs; give {', '.join(self.named)}")
+        self.check_names(x)
+        decoded = []
+        for name, spec in self.named.items():
+            with blaming(name, raising=InvalidRequestError):
+                decoded.append(spec.decode(x[name], stop).ravel())
+        return np.concatenate(decoded)
 
     def _check(self, x: Tensor) -> Tensor:
         if x.shape != self.shape:
@@ -88,8 +132,30 @@ def digest_of(x: Tensor) -> str:
     return "sha256:" + hashlib.sha256(np.ascontiguousarray(x, "<f4").data).hexdigest()
 
 
-def read_input(x: Input) -> Tensor | bytes:
-    """`x` in one of the two forms that travel: a float32 tensor, or the bytes of an image file."""
+def read_input(x: Input) -> Given:
+    """`x` as float32 tensors or the bytes of image files. A path may also be "left=a.png,right=b.png"."""
+    if isinstance(x, str | os.PathLike) and not os.path.lexists(x) and _NAMED_FILE.match(os.fspath(x)):
+        _, *fields = _NAMED_FILE.split(os.fspath(x))
+        if len(x := dict(zip(fields[::2], fields[1::2], strict=True))) < len(fields) / 2:
+            raise InvalidRequestError(f"the input {max(x, key=fields[::2].count)!r} is given twice")
+    elif isinstance(x, str | os.PathLike) and Path(x).suffix.lower() == ".npz":
+        faults = (BadZipFile, ValueError, EOFError, zlib.error)
+        with (
+            blaming("cannot read the file", *faults, raising=InvalidRequestError),
+            Path(x).open("rb") as file,
+            NpzFile(file) as arrays,
+        ):
+            x = dict(arrays)
+    if not isinstance(x, Mapping):
+        return read_one(x)
+    named = {}
+    for name, each in x.items():
+        with blaming(name, raising=InvalidRequestError):
+            named[str(name)] = read_one(each)
+    return named
+
+
+def read_one(x: OneInput) -> Tensor | bytes:
     if isinstance(x, bytes):
         return x
     try:
@@ -106,14 +172,14 @@ def read_input(x: Input) -> Tensor | bytes:
 
 
 def files_in(folder: Path) -> list[Path]:
-    """The images and .npy files in a folder and below it, in order of name, without hidden ones."""
+    """The images and .npy files in and below a folder, or else its .npz files. Hidden ones are left out."""
     files = sorted(
         path
         for path in folder.rglob("*")
-        if path.suffix.lower() in SUFFIXES
+        if path.suffix.lower() in (*SUFFIXES, ".npz")
         and not any(part.startswith(".") for part in path.relative_to(folder).parts)
         and not path.is_dir()
     )
     if not files:
         raise InvalidRequestError(f"{folder} holds no images or .npy files")
-    return files
+    return [path for path in files if path.suffix.lower() != ".npz"] or files

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
+from sensecert.inputs import InputSpec
 from sensecert.threat import Threat
 
 CERTIFICATE_FORMAT = 2
@@ -168,6 +169,16 @@ class SensorInfo:
 
 
 @dataclass(frozen=True)
+class InputInfo:
+    """One of a pipeline's named inputs."""
+
+    name: str
+    shape: tuple[int, ...]
+    range: tuple[float, float] | None
+    sigma: float
+
+
+@dataclass(frozen=True)
 class PipelineInfo:
     """What a server tells of a pipeline: its version, the input that it takes, and its sensors."""
 
@@ -180,3 +191,9 @@ class PipelineInfo:
     atoms: tuple[str, ...]
     sensors: tuple[SensorInfo, ...] = ()
     answer: str | None = None  # the predicate that it answers with, if it has no classes
+    inputs: tuple[InputInfo, ...] = ()  # if it has named ones, `shape` is that of them all, joined
+
+    @property
+    def spec(self) -> InputSpec:
+        named = {each.name: InputSpec(each.shape, each.range) for each in self.inputs}
+        return InputSpec(self.shape, self.range, named)

@@ -8,7 +8,7 @@ from sensecert.certification.pacing import Pacer
 from sensecert.certification.proof import Proof
 from sensecert.certification.stopping import plan_looks
 from sensecert.deadline import Stop
-from sensecert.inputs import Tensor
+from sensecert.inputs import Given
 from sensecert.pipeline.load import Pipeline
 from sensecert.request import Request
 from sensecert.results import Certificate
@@ -16,9 +16,7 @@ from sensecert.sampling.votes import Sampler
 from sensecert_reasoning.timing import attempt
 
 
-def certify(
-    pipeline: Pipeline, sampler: Sampler, given: Tensor | bytes, request: Request, stop: Stop
-) -> Certificate:
+def certify(pipeline: Pipeline, sampler: Sampler, given: Given, request: Request, stop: Stop) -> Certificate:
     """With probability 1 - alpha, the label holds for every input within the radius.
 
     Alpha is split among the looks, and at each look among the ends of all intervals, before the draws that
@@ -70,4 +68,5 @@ def _certificate(request: Request, draws: Draws, proof: Proof, findings: Finding
         answer=findings.answer,
         query=request.query,
         levels=findings.levels,
+        radii=pipeline.radii(radius or 0.0),
     )

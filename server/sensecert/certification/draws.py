@@ -4,7 +4,7 @@ import time
 
 from sensecert.deadline import Stop
 from sensecert.errors import StoppedError
-from sensecert.inputs import Tensor, digest_of
+from sensecert.inputs import Given, digest_of
 from sensecert.pipeline.load import Pipeline
 from sensecert.results import Timings
 from sensecert.sampling.votes import Sampler, Votes
@@ -13,7 +13,7 @@ from sensecert.sampling.votes import Sampler, Votes
 class Draws:
     """A deadline ends the draws and sets `out_of_time`. Only cancellation raises `StoppedError`."""
 
-    def __init__(self, pipeline: Pipeline, sampler: Sampler, given: Tensor | bytes, stop: Stop) -> None:
+    def __init__(self, pipeline: Pipeline, sampler: Sampler, given: Given, stop: Stop) -> None:
         self._started = time.perf_counter()
         self.pipeline, self._sampler, self.stop = pipeline, sampler, stop
         self.count, self.seconds, self.out_of_time = 0, 0.0, False

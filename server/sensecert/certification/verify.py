@@ -37,6 +37,8 @@ def faults_in(certificate: Certificate, pipeline: Pipeline) -> list[str]:
         return [f"its intervals do not keep within its alpha of {c.alpha}"]
     if not 0 <= c.radius < np.inf:
         return [f"its radius is {c.radius}"]
+    if c.radii != pipeline.radii(c.radius):
+        return ["its radii do not follow from its radius"]
     return list(_unproved(c, LabelProof(pipeline, Evidence(pipeline, votes, levels, c.method), c.threat)))
 
 

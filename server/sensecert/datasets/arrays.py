@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from sensecert.datasets.answers import separator_for
 from sensecert.datasets.source import Source
 from sensecert.errors import DatasetError, blaming
-from sensecert.inputs import Tensor, read_input
+from sensecert.inputs import Tensor, read_one
 
 IDX_IMAGES = "*images?idx3?ubyte*"
 
@@ -88,7 +88,7 @@ def from_arrays(
         labels = np.array(list(map(separator_for(chain(*values)).join, values)))
 
     def read(index: int) -> Tensor | bytes:
-        return read_input(data[index]) if images is None else _as_image_file(data[index])
+        return read_one(data[index]) if images is None else _as_image_file(data[index])
 
     return Source(
         names=[f"{path}[{index}]" for index in range(len(data))],

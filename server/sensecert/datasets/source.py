@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Self
 
 from sensecert.datasets.gtsrb import track_of
-from sensecert.inputs import Tensor, read_input
+from sensecert.inputs import Tensor, read_one
 
 
 @dataclass(frozen=True)
@@ -30,4 +30,4 @@ class Source:
             for file, label, group in zip_longest(files, labels, groups)
         ]
         grouped = [group or name for group, name in zip(found, names, strict=True)] if any(found) else None
-        return cls(names, labels, lambda index: read_input(files[index]), grouped)
+        return cls(names, labels, lambda index: read_one(files[index]), grouped)

@@ -18,7 +18,7 @@ from sensecert.inputs import InputSpec
 from sensecert.pipeline.manifest import TRUST_KEYS, InputTable, Manifest, check_manifest
 from sensecert.pipeline.sensors import Sensor, read_sensors
 from sensecert.pipeline.windows import overlapping
-from sensecert.results import PipelineInfo, SensorInfo
+from sensecert.results import InputInfo, InputRadius, PipelineInfo, SensorInfo
 from sensecert.smoothing.gaussian import Gaussian
 from sensecert_reasoning import Decider, Reasoner, RulesError, RuleSource, Trust, canonical_atom, exactly_one
 from sensecert_reasoning.arrays import Bools
@@ -105,7 +105,14 @@ class Pipeline:
             self.atoms,
             sensors,
             self.answer,
+            inputs=tuple(
+                InputInfo(name, x.shape, x.range, self.sigmas[name]) for name, x in spec.named.items()
+            ),
         )
+
+    def radii(self, radius: float) -> tuple[InputRadius, ...]:
+        """How far each named input may move alone, given a certificate's `radius`."""
+        return tuple(InputRadius(name, radius * (sigma / self.sigma)) for name, sigma in self.sigmas.items())
 
 
 def load_pipeline(location: str | Path) -> Pipeline:

@@ -13,8 +13,8 @@ import numpy as np
 from google.protobuf.message import Message
 
 from sensecert import results
-from sensecert.errors import InvalidRequestError
-from sensecert.inputs import Tensor
+from sensecert.errors import InvalidRequestError, blaming
+from sensecert.inputs import Given, Tensor
 from sensecert.request import Options, Request
 from sensecert.threat import Threat
 from sensecert.v1 import input_pb2
@@ -66,17 +66,31 @@ def tensor_from(sizes: Sequence[int], raw: bytes, values: Sequence[float]) -> Te
     return (np.frombuffer(raw, "<f4") if raw else np.array(values, np.float32)).reshape(shape)
 
 
-def pack_input(x: Tensor | bytes) -> Any:
+def pack_input(x: Given) -> Any:
+    if isinstance(x, Mapping):
+        return {"named": [{"name": name, **pack_input(each)} for name, each in x.items()]}
     return {"image": x} if isinstance(x, bytes) else {"tensor": pack_tensor(x)}
 
 
-def unpack_input(message: input_pb2.Input) -> Tensor | bytes:
+def unpack_input(message: input_pb2.Input) -> Given:
+    if not message.named:
+        return _unpack_form(message)
+    if message.WhichOneof("form") or len({each.name for each in message.named}) < len(message.named):
+        raise InvalidRequestError("give each input once: by its name, or as input.tensor or input.image")
+    named = {}
+    for each in message.named:
+        with blaming(each.name[:100], raising=InvalidRequestError):
+            named[each.name] = _unpack_form(each)
+    return named
+
+
+def _unpack_form(message: input_pb2.Input | input_pb2.NamedInput) -> Tensor | bytes:
     if message.WhichOneof("form") is None:
         raise InvalidRequestError("the request has no input; set input.tensor or input.image")
     return message.image if message.HasField("image") else unpack_tensor(message.tensor)
 
 
-def pack_request(pipeline: str, x: Tensor | bytes, request: Request) -> CertifyRequest:
+def pack_request(pipeline: str, x: Given, request: Request) -> CertifyRequest:
     return CertifyRequest(pipeline=pipeline, input=pack_input(x), **pack(request))
 
 

@@ -2,7 +2,7 @@
 
 import math
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from importlib.metadata import version
 from typing import Any
@@ -11,7 +11,7 @@ import numpy as np
 from google.protobuf.message import Message
 
 from sensecert.errors import InvalidRequestError, SensorError, UnknownPipelineError, suggest
-from sensecert.inputs import Tensor
+from sensecert.inputs import Given, InputSpec, Tensor
 from sensecert.request import Request
 from sensecert.results import Certificate
 from sensecert.rpc import wire
@@ -33,7 +33,7 @@ METHODS: dict[str, tuple[type[Message], type[Message]]] = {
 }
 LOGGED = ("ModelMetadata", "ModelInfer")
 MAX_BATCH = 64
-PARAMETERS: dict[str, type] = {"samples": int, "alpha": float, "radius": float, "timeout": int}
+PARAMETERS: dict[str, type] = {"samples": int, "alpha": float, "radius": float, "query": str, "timeout": int}
 TRITONS_OWN = ("priority", "binary_data_output", "sequence_id", "sequence_start", "sequence_end")
 OUTPUTS: dict[str, tuple[str, Callable[[Certificate], Any]]] = {
     "label": ("BYTES", lambda c: c.label or ""),
@@ -81,7 +81,10 @@ class InferenceService:
             name=pipeline.name,
             versions=[pipeline.digest],
             platform="sensecert",
-            inputs=[messages.InferTensor(name="input", datatype="FP32", shape=[-1, *pipeline.input.shape])],
+            inputs=[
+                messages.InferTensor(name=name, datatype="FP32", shape=[-1, *spec.shape])
+                for name, spec in (pipeline.input.named or {"input": pipeline.input}).items()
+            ],
             outputs=_described(list(OUTPUTS), -1),
         )
 
@@ -92,7 +95,7 @@ class InferenceService:
             raise InvalidRequestError(f"there is no output {name[:100]!r}; {suggest(name, OUTPUTS)}")
         names, spec = list(dict.fromkeys(names)), served.pipeline.input
         asked, seconds = _read_parameters(request)
-        whole, inputs, certificates = call.stop.within(seconds), _read_inputs(request, len(spec.shape)), []
+        whole, inputs, certificates = call.stop.within(seconds), _read_inputs(request, spec), []
         # A bad row fails before any draw. Large tensors are decoded again, so that they never pile up.
         for row, given in enumerate(inputs if len(inputs) > 1 else ()):
             with _naming(row):
@@ -143,20 +146,34 @@ def _read_parameters(request: messages.ModelInferRequest) -> tuple[Request, floa
     return Request(**options), in_time(timeout / 1e6 or None)
 
 
-def _read_inputs(request: messages.ModelInferRequest, axes: int) -> list[Tensor | bytes]:
-    """One FP32 tensor, with or without a batch axis, or one BYTES tensor of image files."""
-    if len(request.inputs) != 1 or request.inputs[0].datatype not in ("FP32", "BYTES"):
-        found = [tensor.datatype for tensor in request.inputs[:4]]
-        raise InvalidRequestError(f"the inputs are {found}; expected one, FP32 or (for image files) BYTES")
-    tensor, raws = request.inputs[0], request.raw_input_contents
-    if len(raws) + bool(tensor.contents.ListFields()) > 1:
+def _read_inputs(request: messages.ModelInferRequest, spec: InputSpec) -> list[Given]:
+    """The rows of a batch. A pipeline with named inputs takes a tensor for each name."""
+    tensors, raws = request.inputs, request.raw_input_contents
+    count = len(spec.named) or 1
+    if len(tensors) != count or any(tensor.datatype not in ("FP32", "BYTES") for tensor in tensors):
+        found, expected = [tensor.datatype for tensor in tensors[:4]], ", ".join(spec.named) or "one"
+        raise InvalidRequestError(
+            f"the inputs are {found}; expected {expected}, FP32 or (for image files) BYTES"
+        )
+    if raws and (len(raws) != count or any(tensor.contents.ListFields() for tensor in tensors)):
         raise InvalidRequestError("give the input once: in its contents, or as one of raw_input_contents")
+    if not spec.named:
+        return [*_read_rows(tensors[0], raws, spec)]
+    spec.check_names([tensor.name for tensor in tensors])
+    columns = {t.name: _read_rows(t, raws[i : i + 1], spec.named[t.name]) for i, t in enumerate(tensors)}
+    if len(sizes := {len(rows) for rows in columns.values()}) > 1:
+        raise InvalidRequestError(f"the inputs have batches of {sorted(sizes)}; they must be equally long")
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+
+def _read_rows(tensor: messages.InferTensor, raws: Sequence[bytes], spec: InputSpec) -> list[Tensor | bytes]:
+    """An FP32 tensor, with or without a batch axis, or a BYTES tensor of image files."""
     inputs: Any
     if tensor.datatype == "BYTES":
         inputs = _unpacked(raws[0]) if raws else tensor.contents.bytes_contents
     else:
         x = wire.tensor_from(tensor.shape, raws[0] if raws else b"", tensor.contents.fp32_contents)
-        inputs = x if x.ndim == axes + 1 else [x]
+        inputs = x if x.ndim == len(spec.shape) + 1 else [x]
     if not 1 <= len(inputs) <= MAX_BATCH:
         raise InvalidRequestError(f"a batch must hold from 1 to {MAX_BATCH} inputs")
     shape, count = tensor.shape[: wire.MAX_AXES + 1], len(inputs)

@@ -8,7 +8,7 @@ from typing import Any
 
 from sensecert.certification.certify import certify
 from sensecert.errors import InvalidRequestError, StoppedError
-from sensecert.inputs import Tensor
+from sensecert.inputs import Given
 from sensecert.request import PREDICT_SAMPLES, Request
 from sensecert.results import Certificate, Marginal, Prediction
 from sensecert.rpc import wire
@@ -39,7 +39,7 @@ class ReasoningService:
             "ListPipelines": calls.unary("ListPipelines", messages.ListPipelinesRequest, self._list),
         }
 
-    def certify(self, served: Served, x: Tensor | bytes, request: Request, call: Call) -> Certificate:
+    def certify(self, served: Served, x: Given, request: Request, call: Call) -> Certificate:
         certificate = certify(served.pipeline, served.sampler, x, request, call.stop)
         outcome = self._metrics.observe(certificate)
         call.notes.update(pipeline=certificate.pipeline, outcome=outcome, samples=certificate.samples)

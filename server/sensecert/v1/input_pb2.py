@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18sensecert/v1/input.proto\x12\x0csensecert.v1\"H\n\x05Input\x12&\n\x06tensor\x18\x01 \x01(\x0b\x32\x14.sensecert.v1.TensorH\x00\x12\x0f\n\x05image\x18\x02 \x01(\x0cH\x00\x42\x06\n\x04\x66orm\"4\n\x06Tensor\x12\r\n\x05shape\x18\x01 \x03(\x03\x12\x0b\n\x03raw\x18\x02 \x01(\x0c\x12\x0e\n\x06values\x18\x03 \x03(\x02\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18sensecert/v1/input.proto\x12\x0csensecert.v1\"q\n\x05Input\x12&\n\x06tensor\x18\x01 \x01(\x0b\x32\x14.sensecert.v1.TensorH\x00\x12\x0f\n\x05image\x18\x02 \x01(\x0cH\x00\x12\'\n\x05named\x18\x03 \x03(\x0b\x32\x18.sensecert.v1.NamedInputB\x06\n\x04\x66orm\"[\n\nNamedInput\x12\x0c\n\x04name\x18\x01 \x01(\t\x12&\n\x06tensor\x18\x02 \x01(\x0b\x32\x14.sensecert.v1.TensorH\x00\x12\x0f\n\x05image\x18\x03 \x01(\x0cH\x00\x42\x06\n\x04\x66orm\"4\n\x06Tensor\x12\r\n\x05shape\x18\x01 \x03(\x03\x12\x0b\n\x03raw\x18\x02 \x01(\x0c\x12\x0e\n\x06values\x18\x03 \x03(\x02\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -32,7 +32,9 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'sensecert.v1.input_pb2', _g
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_INPUT']._serialized_start=42
-  _globals['_INPUT']._serialized_end=114
-  _globals['_TENSOR']._serialized_start=116
-  _globals['_TENSOR']._serialized_end=168
+  _globals['_INPUT']._serialized_end=155
+  _globals['_NAMEDINPUT']._serialized_start=157
+  _globals['_NAMEDINPUT']._serialized_end=248
+  _globals['_TENSOR']._serialized_start=250
+  _globals['_TENSOR']._serialized_end=302
 # @@protoc_insertion_point(module_scope)

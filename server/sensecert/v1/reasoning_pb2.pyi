@@ -1004,6 +1004,7 @@ class PipelineInfo(_message.Message):
     ATOMS_FIELD_NUMBER: _builtins.int
     SENSORS_FIELD_NUMBER: _builtins.int
     ANSWER_FIELD_NUMBER: _builtins.int
+    INPUTS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     digest: _builtins.str
     """As in a certificate."""
@@ -1031,6 +1032,10 @@ class PipelineInfo(_message.Message):
     def sensors(self) -> _containers.RepeatedCompositeFieldContainer[Global___SensorInfo]:
         """Its sensors, in the order of their atoms."""
 
+    @_builtins.property
+    def inputs(self) -> _containers.RepeatedCompositeFieldContainer[Global___InputInfo]:
+        """Its named inputs, if it has them. `shape` is then that of all their values, joined in this order."""
+
     def __init__(
         self,
         *,
@@ -1043,16 +1048,49 @@ class PipelineInfo(_message.Message):
         atoms: _abc.Iterable[_builtins.str] | None = ...,
         sensors: _abc.Iterable[Global___SensorInfo] | None = ...,
         answer: _builtins.str | None = ...,
+        inputs: _abc.Iterable[Global___InputInfo] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_answer", b"_answer", "answer", b"answer"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_answer", b"_answer", "answer", b"answer", "atoms", b"atoms", "classes", b"classes", "digest", b"digest", "name", b"name", "range", b"range", "sensors", b"sensors", "shape", b"shape", "sigma", b"sigma"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_answer", b"_answer", "answer", b"answer", "atoms", b"atoms", "classes", b"classes", "digest", b"digest", "inputs", b"inputs", "name", b"name", "range", b"range", "sensors", b"sensors", "shape", b"shape", "sigma", b"sigma"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__answer: _TypeAlias = _typing.Literal["answer"]  # noqa: Y015
     _WhichOneofArgType__answer: _TypeAlias = _typing.Literal["_answer", b"_answer"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType__answer) -> _WhichOneofReturnType__answer | None: ...
 
 Global___PipelineInfo: _TypeAlias = PipelineInfo  # noqa: Y015
+
+@_typing.final
+class InputInfo(_message.Message):
+    """One of a pipeline's named inputs. The fields are as in `PipelineInfo`."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    SHAPE_FIELD_NUMBER: _builtins.int
+    RANGE_FIELD_NUMBER: _builtins.int
+    SIGMA_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    sigma: _builtins.float
+    @_builtins.property
+    def shape(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
+    @_builtins.property
+    def range(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        shape: _abc.Iterable[_builtins.int] | None = ...,
+        range: _abc.Iterable[_builtins.float] | None = ...,
+        sigma: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "range", b"range", "shape", b"shape", "sigma", b"sigma"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___InputInfo: _TypeAlias = InputInfo  # noqa: Y015
 
 @_typing.final
 class SensorInfo(_message.Message):

@@ -40,6 +40,8 @@ def certify(
 ) -> None:
     """Certify INPUTS (images, .npy files or folders of them) with PIPELINE, a folder or a bundled name.
 
+    A pipeline with named inputs takes .npz files with an array for each name, or left=a.png,right=b.png.
+
     Abstaining is not an error. If a file cannot be used, it is named, the others are still certified, and the
     exit status is 1.
     """
