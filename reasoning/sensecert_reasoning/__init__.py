@@ -28,7 +28,7 @@ from sensecert_reasoning.regions.partial_attack import PartialAttack, Region
 from sensecert_reasoning.regions.threat import attack_region, widened
 from sensecert_reasoning.regions.trust import Trust
 from sensecert_reasoning.timing import OutOfTimeError, time_limit
-from sensecert_reasoning.worlds.answers import Answers
+from sensecert_reasoning.worlds.answers import Answers, Spelling
 
 __all__ = [
     "Answers",
@@ -51,6 +51,7 @@ __all__ = [
     "RuleSource",
     "Rules",
     "RulesError",
+    "Spelling",
     "Tension",
     "TooLargeError",
     "Trust",

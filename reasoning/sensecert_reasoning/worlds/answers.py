@@ -14,42 +14,31 @@ _VALUE = re.compile(rf"{_QUOTED}(?=\s|$)|\S+")
 _ATOM = re.compile(rf'[^\s,(]+\((?:{_QUOTED}|[^")])*\)|[^\s,]+')
 
 
-class Answers:
-    """The answers that one predicate can give. `atoms` adds those that sensors report and no rule declares.
+class Spelling:
+    """How answers about all the `atoms` of one predicate are written. It needs no rules.
 
-    If its last argument alone is marked `!`, an answer has one value at each place, as in `4539` or
-    `Red Green`. Any other answer lists its atoms, as in `Seen(A), Seen(B)`.
+    `by_place` says that an answer has one value at each place, as in `4539` or `Red Green`. An atom's last
+    argument is then the value, and the others are the place. Any other answer lists its atoms, as in
+    `Seen(A), Seen(B)`.
     """
 
-    def __init__(self, rules: Rules, predicate: str, atoms: Iterable[str] = ()) -> None:
-        self.predicate = predicate
-        self.places: tuple[dict[str, str], ...] = ()
+    def __init__(self, predicate: str, atoms: Iterable[str], *, by_place: bool) -> None:
+        self.predicate, self.atoms = predicate, tuple(atoms)
+        arguments = {atom: parts[1] for atom in self.atoms if by_place and (parts := split_atom(atom))}
+        texts = _written(each[-1] for each in arguments.values())
+        places: dict[tuple[str, ...], dict[str, str]] = {}
+        for atom, (*place, value) in arguments.items():
+            places.setdefault(tuple(place), {})[texts[value]] = atom
+        self.places = tuple(places.values())
         """For each place, the atom behind each value. It is empty if answers list their atoms."""
-        database = rules.database
-        declared = database.predicates if database else {}
-        known = list(declared)
-        if database and predicate in declared:
-            *others, last = domains = [database.domains[name] for name in declared[predicate].domains]
-            self.atoms = tuple(join_atom(predicate, row) for row in product(*domains))
-            if declared[predicate].exclusive == (len(others),):
-                texts = _written(last)
-                self.places = tuple(
-                    {text: join_atom(predicate, (*place, value)) for value, text in texts.items()}
-                    for place in product(*others)
-                )
-        else:
-            predicates = {atom: parts[0] for atom in (*atoms, *rules.atoms) if (parts := split_atom(atom))}
-            self.atoms = tuple(atom for atom, name in predicates.items() if name == predicate)
-            known += dict.fromkeys(predicates.values())
-        if not self.atoms:
-            advice = suggestion(predicate, known, "expected one that the rules declare")
-            raise RulesError(f"answer: found the unknown predicate {predicate!r}; {advice}")
-        self._space = " " * any(len(value) > 1 for place in self.places[:1] for value in place)
+        self.separator = " " * any(len(text) > 1 for text in texts.values())
 
     def text(self, true_atoms: Iterable[str]) -> str:
         true = set(true_atoms)
         if self.places:
-            return self._space.join(v for place in self.places for v, atom in place.items() if atom in true)
+            return self.separator.join(
+                v for place in self.places for v, atom in place.items() if atom in true
+            )
         return ", ".join(atom for atom in self.atoms if atom in true) or NO_ATOM
 
     def parse(self, text: str) -> tuple[str, ...]:
@@ -60,14 +49,40 @@ class Answers:
             if unknown := listed.difference(self.atoms):
                 raise RulesError(f"{found}, where {excerpt(min(unknown))!r} is no atom of {self.predicate}")
             return tuple(atom for atom in self.atoms if atom in listed)
-        values = _VALUE.findall(text) if self._space else list(text)
+        values = _VALUE.findall(text) if self.separator else list(text)
         if len(values) != len(self.places):
-            unit = "values with spaces between them" if self._space else "characters, with any leading zeros"
+            unit = (
+                "values with spaces between them" if self.separator else "characters, with any leading zeros"
+            )
             raise RulesError(f"{found}, expected {len(self.places)} {unit}")
         for value, place in zip(values, self.places, strict=True):
             if value not in place:
                 raise RulesError(f"{found}, where {value!r} is none of {excerpt(', '.join(place))}")
         return tuple(place[value] for value, place in zip(values, self.places, strict=True))
+
+
+class Answers(Spelling):
+    """The answers that one predicate can give. `atoms` adds those that sensors report and no rule declares.
+
+    They are written by place if its last argument alone is marked `!`.
+    """
+
+    def __init__(self, rules: Rules, predicate: str, atoms: Iterable[str] = ()) -> None:
+        database, by_place = rules.database, False
+        declared = database.predicates if database else {}
+        known = list(declared)
+        if database and predicate in declared:
+            domains = [database.domains[name] for name in declared[predicate].domains]
+            own = [join_atom(predicate, row) for row in product(*domains)]
+            by_place = declared[predicate].exclusive == (len(domains) - 1,)
+        else:
+            predicates = {atom: parts[0] for atom in (*atoms, *rules.atoms) if (parts := split_atom(atom))}
+            own = [atom for atom, name in predicates.items() if name == predicate]
+            known += dict.fromkeys(predicates.values())
+        if not own:
+            advice = suggestion(predicate, known, "expected one that the rules declare")
+            raise RulesError(f"answer: found the unknown predicate {predicate!r}; {advice}")
+        super().__init__(predicate, own, by_place=by_place)
 
 
 def _written(constants: Iterable[str]) -> dict[str, str]:
