@@ -3,8 +3,6 @@
 import re
 import shutil
 from collections.abc import Mapping, Sequence
-from itertools import groupby
-from operator import attrgetter
 from os.path import normpath
 from pathlib import Path
 from typing import Any
@@ -115,8 +113,7 @@ def copy_pipeline(
         return source, folder / name
 
     saved: dict[int, Path] = {}
-    entries = (list(tiles) for _, tiles in groupby(running.pipeline.sensors, attrgetter("place")))
-    for table, tiles in zip(document["sensors"], entries, strict=True):
+    for table, tiles in zip(document["sensors"], running.pipeline.entries, strict=True):
         sensor = tiles[0]
         source, target = place(table, "model")
         if (model := models.get(sensor.place)) is None:

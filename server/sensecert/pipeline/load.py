@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import groupby
 from pathlib import Path
 
 import numpy as np
@@ -60,6 +61,11 @@ class Pipeline:
         sets = overlapping([sensor.window for sensor in self.sensors], self.input.shape)
         atoms = range(len(self.atoms))
         return [[atom for index in each for atom in atoms[self.sensors[index].atoms]] for each in sets]
+
+    @cached_property
+    def entries(self) -> list[list[Sensor]]:
+        """The sensors of each table in pipeline.toml, which are several if it has tiles."""
+        return [list(tiles) for _, tiles in groupby(self.sensors, lambda sensor: sensor.place)]
 
     @cached_property
     def smoothing(self) -> Gaussian:

@@ -1,7 +1,9 @@
 """Converts a pipeline's models to int8 or float16. Certificates are then about the converted models."""
 
 import tempfile
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from copy import deepcopy
 from pathlib import Path
 from typing import Any, Literal, get_args
 
@@ -12,15 +14,15 @@ from sensecert.certifier import Certifier
 from sensecert.errors import InvalidRequestError, PipelineError
 from sensecert.files.folders import staged_folder
 from sensecert.inputs import Tensor
-from sensecert.pipeline.load import Pipeline
 from sensecert.pipeline.onnx_files import ML, all_nodes, declared_sizes
 from sensecert.pipeline.sensors import Sensor
 from sensecert.progress import counted
 from sensecert.sampling.adapting import adapt
 from sensecert.sampling.devices.cpu import Device
 from sensecert.sampling.narrowing import narrow
+from sensecert.sampling.tiling import Tiling
 from sensecert.transforms.agreement import require_agreement
-from sensecert.transforms.graphs import ADDED, rewriting, upgraded
+from sensecert.transforms.graphs import ADDED, MIN_IR_VERSION, rewriting, upgraded
 from sensecert.writing import copy_pipeline
 
 Precision = Literal["int8", "float16"]
@@ -49,21 +51,22 @@ def convert(
     with staged_folder(Path(out)) as folder, Certifier(location, **where) as source:
         pipeline = source.pipeline
         calibration, held_out = (list(map(pipeline.input.decode, each)) for each in (calibration, held_out))
-        converted: dict[object, onnx.ModelProto] = {}
-        models = {}
-        for sensor in pipeline.sensors:
+        runs: dict[object, list[Sensor]] = defaultdict(list)
+        for tiles in pipeline.entries:
             # Quantisation depends on mean and std, so a model used with two settings is converted twice.
-            if (run := (sensor.model, sensor.mean, sensor.std)) not in converted:
-                converted[run] = _converted(pipeline, sensor, precision, calibration)
-            models[sensor.place] = converted[run]
+            runs[tiles[0].model, tiles[0].mean, tiles[0].std] += tiles
+        models: dict[str, onnx.ModelProto] = {}
+        for sensors in runs.values():
+            converted = _converted(sensors, precision, calibration, pipeline.sigma)
+            models |= {sensor.place: converted for sensor in sensors}
         copy_pipeline(source, location, folder, pipeline.trust, {}, models)
         require_agreement(source, folder, [*calibration, *held_out], **where)
 
 
 def _converted(
-    pipeline: Pipeline, sensor: Sensor, precision: Precision, calibration: Sequence[Tensor]
+    sensors: Sequence[Sensor], precision: Precision, calibration: Sequence[Tensor], sigma: float
 ) -> onnx.ModelProto:
-    model, shape = sensor.model, pipeline.input.shape
+    model = sensors[0].model
     if model.low_precision or model.input.type.tensor_type.elem_type != onnx.TensorProto.FLOAT:
         raise PipelineError(f"{model.path} is not a float32 model")
     proto = model.load()
@@ -74,36 +77,34 @@ def _converted(
         proto = onnx.shape_inference.infer_shapes(upgraded(proto, MIN_OPSET))
         for index, node in enumerate(proto.graph.node):
             node.name = f"{node.op_type}_{index}"
-        own = {node.name for node in proto.graph.node}
-        served = onnx.ModelProto()
-        served.CopyFrom(proto)
-        name = adapt(served, sensor)
+        served = deepcopy(proto)
         # These nodes must stay linear for the noise to be narrowed.
-        narrowed = narrow(served, name, shape)
+        narrowed = narrow(served, adapt(served, sensors[0]), sensors[0].window.shape)
+        own = {node.name for node in proto.graph.node}
         first = [node for node in narrowed.replaced if node in own] if narrowed else []
         if precision == "float16":
             return _to_float16(proto, model.input.name, first)
-
-        # Without the model's own nodes, what is left turns the pipeline's input into the model's.
-        adapter = [node for node in served.graph.node if node.name not in own]
-        del served.graph.node[:], served.graph.output[:], served.graph.value_info[:]
-        served.graph.node.extend(adapter)
-        served.graph.output.add(name=model.input.name)
-        device = Device(workers=1)
-        session = device.open_session(served)
-        rows = next(iter(declared_sizes(model.input)), None) or 1  # not every model can take a batch
-        feeds = (
-            {model.input.name: device.run(session, name, batch, [model.input.name])[0]}
-            for batch in _noisy_batches(calibration, pipeline.sigma, rows)
-        )
+        feeds = (feed for tiling in Tiling.of(sensors) for feed in _feeds(tiling, calibration, sigma))
         return _to_int8(proto, feeds, first)
 
 
-def _noisy_batches(inputs: Sequence[Tensor], sigma: float, rows: int) -> Iterator[Tensor]:
-    rng = np.random.default_rng(0)
+def _feeds(tiling: Tiling, inputs: Sequence[Tensor], sigma: float) -> Iterator[dict[str, Tensor]]:
+    """Noisy copies of every tile of the `inputs`, as the model itself gets them."""
+    sensor, device, rng = tiling.tiles[0][0], Device(workers=1), np.random.default_rng(0)
+    value = sensor.model.input
+    graph = onnx.helper.make_graph([], "adapter", [value], [onnx.ValueInfoProto(name=value.name)])
+    adapter = onnx.helper.make_model(
+        graph, opset_imports=[onnx.helper.make_opsetid("", MIN_OPSET)], ir_version=MIN_IR_VERSION
+    )
+    name = adapt(adapter, sensor)
+    session = device.open_session(adapter)
+    rows = next(iter(declared_sizes(value)), None) or 1  # not every model can take a batch
     for x in counted("calibrating", inputs):
-        for _ in range(0, CALIBRATION_DRAWS, rows):
-            yield x + np.float32(sigma) * rng.standard_normal((rows, *x.shape), np.float32)
+        tiles = tiling.gather(x).astype(np.float32)
+        for start in range(0, max(CALIBRATION_DRAWS, len(tiles)), rows):
+            batch = tiles.take(range(start, start + rows), axis=0, mode="wrap")
+            batch += np.float32(sigma) * rng.standard_normal(batch.shape, np.float32)
+            yield {value.name: device.run(session, name, batch, [value.name])[0]}
 
 
 def _to_float16(proto: onnx.ModelProto, value: str, first: list[str]) -> onnx.ModelProto:
