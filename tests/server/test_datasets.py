@@ -209,6 +209,7 @@ def test_a_folder_of_splits_says_which_is_for_what(kaggle):
         "14=stop,13=give way",
         '\ufeffClassId;SignName\n14;stop\n13;"give way"\n',
         "14\tstop\n13\tgive way",
+        "Signs\nSign name,ClassId,note\nstop,14,\ngive way,13,x",
     ],
 )
 def test_a_class_map_may_be_a_file(tmp_path, text):

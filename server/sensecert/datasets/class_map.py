@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from sensecert.datasets.delimited import LABEL_HEADINGS, Row, heading_of, read_rows
+from sensecert.datasets.delimited import LABEL_HEADINGS, heading_of, read_rows
 from sensecert.errors import DatasetError
 from sensecert.files.text import read_text
 
@@ -30,15 +30,14 @@ def _pairs(text: str) -> list[list[str]]:
 
 def _read(path: Path) -> list[tuple[str, list[str]]]:
     """The pairs in a file, each with its place."""
-    lines = [
-        (n, line) for n, line in enumerate(read_text(path).split("\n"), 1) if line.strip()[:1] not in "#"
-    ]
-    if lines and "=" in lines[0][1]:
-        return [(f"{path}:{number}: ", pair) for number, line in lines for pair in _pairs(line)]
-    rows = read_rows(path, lambda rows: sum(len(_filled(row)) == 2 for row in rows))
-    header = next((n for n, row in enumerate(rows, 1) if heading_of(_filled(row)[0]) in _HEADINGS), 0)
-    return [(f"{path}:{row.line}: ", _filled(row)) for row in rows[header:]]
-
-
-def _filled(row: Row) -> list[str]:
-    return list(filter(None, row.cells))
+    lines = {n: line for n, line in enumerate(read_text(path).split("\n"), 1) if line.strip()[:1] not in "#"}
+    if 2 * sum("=" in line for line in lines.values()) >= len(lines):
+        return [(f"{path}:{number}: ", pair) for number, line in lines.items() for pair in _pairs(line)]
+    rows = read_rows(path, lambda rows: sum(len(row.cells) > 1 for row in rows))
+    for below, header in enumerate(rows, 1):
+        headings = list(map(heading_of, header.cells))
+        if labels := [column for column, heading in enumerate(headings) if heading in _HEADINGS]:
+            others = [column for column, heading in enumerate(headings) if heading and column != labels[0]]
+            columns = [labels[0], *([column for column in others if "name" in headings[column]] or others)]
+            return [(f"{path}:{row.line}: ", list(map(row.cell, columns))) for row in rows[below:]]
+    return [(f"{path}:{row.line}: ", list(filter(None, row.cells))) for row in rows]
