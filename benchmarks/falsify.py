@@ -40,7 +40,7 @@ def measure(certifier: Certifier, x: np.ndarray, query: Query) -> Row:
     if (found := result.counterexample) is None:
         return Row(result.radius, np.inf, 0.0, False, result.samples, result.seconds)
     assert result.answer is not None
-    edge = furthest(x, found.x.astype(np.float64) - x, result.radius, pipeline.input.range)
+    edge = furthest(x, found.x.astype(np.float64) - x, result.radius, pipeline.input.bounds)
     there = SameLabel().prove(certifier, edge, Request(query.confirm_samples, query.alpha, radius=0.0))
     most = ceiling(pipeline, pipeline.classes.index(result.answer), Request(query.samples, query.alpha))
     changed = there.answer not in (None, result.answer)

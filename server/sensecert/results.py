@@ -2,9 +2,13 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import TYPE_CHECKING
 
 from sensecert.inputs import InputSpec
 from sensecert.threat import Threat
+
+if TYPE_CHECKING:
+    from sensecert_reasoning import Spelling
 
 CERTIFICATE_FORMAT = 2
 
@@ -179,6 +183,14 @@ class InputInfo:
 
 
 @dataclass(frozen=True)
+class LevelInfo:
+    """A level of a hierarchy, with each class's label there. That is "" if the hard rules leave it open."""
+
+    name: str
+    labels: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class PipelineInfo:
     """What a server tells of a pipeline: its version, the input that it takes, and its sensors."""
 
@@ -192,6 +204,18 @@ class PipelineInfo:
     sensors: tuple[SensorInfo, ...] = ()
     answer: str | None = None  # the predicate that it answers with, if it has no classes
     inputs: tuple[InputInfo, ...] = ()  # if it has named ones, `shape` is that of them all, joined
+    levels: tuple[LevelInfo, ...] = ()
+    answer_atoms: tuple[str, ...] = ()  # all those of the predicate `answer`
+    answer_by_place: bool = False  # whether a label has one value for each place, or else lists its atoms
+
+    @property
+    def spelling(self) -> "Spelling | None":
+        """How its labels stand for the atoms of `answer`, if it has one."""
+        from sensecert_reasoning import Spelling  # a client starts faster without it
+
+        return (
+            Spelling(self.answer, self.answer_atoms, by_place=self.answer_by_place) if self.answer else None
+        )
 
     @property
     def spec(self) -> InputSpec:

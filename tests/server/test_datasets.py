@@ -9,6 +9,7 @@ from sensecert.datasets import DatasetError, load_dataset
 from sensecert.datasets.class_map import parse_class_map
 from sensecert.datasets.dataset import load_unlabelled
 from sensecert.inputs import InputSpec
+from sensecert_reasoning import Spelling
 
 PIXELS = np.random.default_rng(0).integers(256, size=(4, 6, 5, 3), dtype=np.uint8)
 SPEC = InputSpec((3, 4, 4), (-1.0, 1.0))
@@ -126,7 +127,9 @@ def test_names_a_broken_image(tmp_path):
         load_dataset(tmp_path, SPEC).input(1)
 
 
-DIGITS = list("0123456789")
+def numbers(places, values=10):
+    atoms = [f"Digit({place},{value})" for place in range(places) for value in range(values)]
+    return Spelling("Digit", atoms, by_place=True)
 
 
 def test_answers_stay_text_in_every_layout(tmp_path):
@@ -135,10 +138,10 @@ def test_answers_stay_text_in_every_layout(tmp_path):
     np.savez(tmp_path / "text.npz", images=PIXELS[:2], labels=["007", "120"])
     np.savez(tmp_path / "rows.npz", images=PIXELS[:2], labels=[[0, 0, 7], [1, 2, 0]])
     for name in ("codes", "codes.csv", "text.npz", "rows.npz"):
-        data = load_dataset(tmp_path / name, SPEC, (), places=[DIGITS] * 3)
+        data = load_dataset(tmp_path / name, SPEC, (), answers=numbers(3))
         assert [data.label(0), data.label(1)] == ["007", "120"]
     assert load_dataset(tmp_path / "rows.npz").classes == ("007", "120")
-    wider = load_dataset(tmp_path / "rows.npz", places=[[*DIGITS, "10"]] * 3)
+    wider = load_dataset(tmp_path / "rows.npz", answers=numbers(3, 11))
     assert wider.classes == ("0 0 7", "1 2 0")
 
 
@@ -146,15 +149,15 @@ def test_answers_stay_text_in_every_layout(tmp_path):
     ("labels", "message"),
     [
         (["4.53915E+15"], "rounded, as spreadsheets do"),
-        (["539148803436467"], "length 15, .* have 16; if it has lost leading zeros"),
-        (["45391488O3436467"], "'O' in place 9, which the pipeline never gives"),
+        (["539148803436467"], "expected 16 characters, with any leading zeros"),
+        (["45391488O3436467"], "where 'O' is none of 0, 1"),
         ([f"{digit}539148803436460" for digit in range(6)], "only zeros after 15 digits"),
     ],
 )
 def test_refuses_an_answer_that_the_pipeline_could_never_give(tmp_path, labels, message):
     np.savez(tmp_path / "cards.npz", inputs=np.zeros((len(labels), 1)), labels=labels)
     with pytest.raises(DatasetError, match=rf"npz\[0\]: .*{message}"):
-        load_dataset(tmp_path / "cards.npz", places=[DIGITS] * 16)
+        load_dataset(tmp_path / "cards.npz", answers=numbers(16))
 
 
 @pytest.fixture
@@ -218,3 +221,26 @@ def test_a_class_map_may_be_a_file(tmp_path, text):
     (tmp_path / "map").write_bytes(text.replace("13", "14").encode())
     with pytest.raises(DatasetError, match=r"map:\d: found '14=give way'; expected each label once"):
         parse_class_map(f"@{tmp_path}/map")
+
+
+def test_named_inputs_come_from_arrays_columns_or_a_file_for_each_example(tmp_path):
+    spec = InputSpec.joining({"front": SPEC, "speed": InputSpec((1,), None)})
+    save_images(tmp_path, "a.png", "b.png")
+    expected = []
+    for name, label, speed in (("a", "cat", 30), ("b", "dog", 50)):
+        np.save(tmp_path / f"{name}.npy", [speed])
+        front = SPEC.decode((tmp_path / f"{name}.png").read_bytes())
+        (tmp_path / "each" / label).mkdir(parents=True)
+        np.savez(tmp_path / "each" / label / name, front=front, speed=[speed])
+        expected.append([*front.ravel(), speed])
+    np.savez(tmp_path / "all.npz", front=PIXELS[:2], speed=[30, 50], labels=["cat", "dog"])
+    (tmp_path / "all.csv").write_text("Speed,front,kind\na.npy,a.png,cat\nb.npy,b.png,dog\n")
+    for name in ("all.npz", "all.csv", "each"):
+        data = load_dataset(tmp_path / name, spec, ["dog", "cat"])
+        assert (data.inputs.tolist(), data.labels.tolist()) == (expected, [1, 0])
+    for name, message in (
+        ("all.npz", "expected labels, and front and rear"),
+        ("all.csv", "no column 'rear'"),
+    ):
+        with pytest.raises(DatasetError, match=message):
+            load_dataset(tmp_path / name, InputSpec.joining({"front": SPEC, "rear": SPEC}))

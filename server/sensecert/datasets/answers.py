@@ -1,13 +1,15 @@
-"""Labels that are answers, such as a card number, written as a certificate's label writes them."""
+"""Labels that are answers, such as a card number or a query's truth, written as certificates write them."""
 
 import re
 from collections.abc import Iterable, Sequence
-from itertools import chain
+from contextlib import suppress
 
 from sensecert.datasets.source import Source
-from sensecert.errors import DatasetError, suggest
+from sensecert.errors import DatasetError
+from sensecert_reasoning import RulesError, Spelling
 
-Places = Sequence[Sequence[str]]  # for each place of an answer, the values that it can hold
+TRUTH_VALUES = ("false", "true")
+TRUTH = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
 
 _ROUNDED = re.compile(r"\d([.,]\d+)?E\+\d+", re.IGNORECASE)
 _CUT = re.compile(r"\d{15}0+")  # spreadsheets keep 15 digits of a number, and write zeros for the rest
@@ -19,20 +21,20 @@ def separator_for(values: Iterable[str]) -> str:
     return "" if all(len(value) == 1 for value in values) else " "
 
 
-def answers_in(source: Source, labels: Sequence[str], rows: Sequence[int], places: Places) -> list[str]:
+def truth_value(place: str, label: str) -> str:
+    if label.lower() not in TRUTH:
+        raise DatasetError(
+            f"{place}: found the label {label!r}; expected true or false, or a class map to them"
+        )
+    return TRUTH_VALUES[TRUTH[label.lower()]]
+
+
+def answers_in(source: Source, rows: Sequence[int], labels: Sequence[str], spelling: Spelling) -> list[str]:
     """The `labels` of the source's `rows`, as a pipeline writes them. One that it cannot give is refused."""
-    possible = set(chain(*places))
-    separator, answers = separator_for(possible), []
+    answers = []
     for row, label in zip(rows, labels, strict=True):
-        if source.values and label == source.labels[row]:
-            values = source.values[row]
-        elif separator:
-            values = label.split() if len(places) > 1 else [label]
-        else:
-            values = label if " " in possible else "".join(label.split())
-        if fault := _fault(label, values, places):
-            raise DatasetError(f"{source.names[row]}: the label {label!r} {fault}")
-        answers.append(separator.join(values))
+        spaced = " ".join(source.values[row]) if source.values and label == source.labels[row] else label
+        answers.append(_answer(source.names[row], label, spaced, spelling))
     if len(set(answers)) >= _ENOUGH_CUT and all(map(_CUT.fullmatch, answers)):
         raise DatasetError(
             f"{source.names[rows[0]]}: this label and all the others have only zeros after 15 digits, "
@@ -41,15 +43,12 @@ def answers_in(source: Source, labels: Sequence[str], rows: Sequence[int], place
     return answers
 
 
-def _fault(label: str, values: Sequence[str], places: Places) -> str | None:
-    if len(values) == len(places) and all(v in place for v, place in zip(values, places, strict=True)):
-        return None
-    if _ROUNDED.fullmatch(label):
-        return f"is a number that was rounded, as spreadsheets do; {_AS_TEXT}"
-    if len(values) != len(places):
-        lost = label.isdecimal() and len(label) < len(places)
-        advice = f"; if it has lost leading zeros, {_AS_TEXT}" * lost
-        return f"has the length {len(values)}, and the pipeline's answers have {len(places)}{advice}"
-    at = next(at for at, value in enumerate(values) if value not in places[at])
-    advice = suggest(values[at], places[at])
-    return f"has {values[at]!r} in place {at + 1}, which the pipeline never gives; {advice}"
+def _answer(place: str, label: str, spaced: str, spelling: Spelling) -> str:
+    """Values of one character may have spaces between them, as a card's number has."""
+    with suppress(RulesError):
+        return spelling.text(spelling.parse(spaced if spelling.separator else "".join(label.split())))
+    try:
+        return spelling.text(spelling.parse(label))
+    except RulesError as error:
+        rounded = f"the label {label!r} is a number that was rounded, as spreadsheets do; {_AS_TEXT}"
+        raise DatasetError(f"{place}: {rounded if _ROUNDED.fullmatch(label) else error}") from None

@@ -4,6 +4,7 @@ import gzip
 import math
 import zipfile
 import zlib
+from collections.abc import Callable, Collection, Mapping
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -14,29 +15,31 @@ from numpy.typing import NDArray
 from sensecert.datasets.answers import separator_for
 from sensecert.datasets.source import Source
 from sensecert.errors import DatasetError, blaming
-from sensecert.inputs import Tensor, read_one
+from sensecert.inputs import Given, Tensor, read_one
 
 IDX_IMAGES = "*images?idx3?ubyte*"
 
 
-def read_npz(path: Path, *, labelled: bool = True) -> Source:
-    """Unless `labelled`, the file's labels are ignored and every example gets the label 0."""
+def read_npz(path: Path, named: Collection[str] = (), *, labelled: bool = True) -> Source:
+    """It has an array for each of the `named` inputs, if any. Unless `labelled`, every label is 0."""
     if not zipfile.is_zipfile(path):
         raise DatasetError(f"{path}: this is not a whole .npz file")
     with blaming(path, ValueError, EOFError, zipfile.BadZipFile, zlib.error), np.load(path) as file:
-        if (labelled and "labels" not in file) or ("images" in file) == ("inputs" in file):
-            expected = "labels, and either images or inputs" if labelled else "either images or inputs"
+        present = [key for key in named or ("images", "inputs") if key in file]
+        if (labelled and "labels" not in file) or len(present) != (len(named) or 1):
+            expected = "labels, and " * labelled + (" and ".join(named) or "either images or inputs")
             raise DatasetError(f"{path}: found the arrays {file.files}; expected {expected}")
-        keys = ("images", "inputs", "groups", *(("labels", "classes") if labelled else ()))
-        arrays = {key: np.asarray(file[key]) for key in keys if key in file}
-        rows = arrays["images" if "images" in arrays else "inputs"].shape[:1]
-        return from_arrays(path, **{"labels": np.zeros(rows, np.intp)} | arrays)
+        data = {key: np.asarray(file[key]) for key in present}
+        count, read = _named_rows(path, data) if named else _rows(path, *data.popitem())
+        keys = ("groups", *(("labels", "classes") if labelled else ()))
+        arrays = {"labels": np.zeros(count, np.intp)} | {k: np.asarray(file[k]) for k in keys if k in file}
+        return _source(path, count, read, **arrays)
 
 
 def read_idx(path: Path) -> Source:
     """`path` holds the images. The labels lie beside it, under the name that MNIST gives them."""
     labels = path.with_name(path.name.replace("images", "labels").replace("idx3", "idx1"))
-    return from_arrays(path, images=_idx_array(path, 3), labels=_idx_array(labels, 1))
+    return _source(path, *_rows(path, "images", _idx_array(path, 3)), _idx_array(labels, 1))
 
 
 def _idx_array(path: Path, axes: int) -> NDArray[np.uint8]:
@@ -54,27 +57,49 @@ def _idx_array(path: Path, axes: int) -> NDArray[np.uint8]:
     return np.frombuffer(content, np.uint8, offset=start).reshape(shape)
 
 
-def from_arrays(
+def _rows(path: Path, key: str, data: NDArray[Any]) -> tuple[int, Callable[[int], Tensor | bytes]]:
+    """The number of examples in the array "images" or "inputs", and a function that reads one."""
+    found = f"{path}: {key} is {data.dtype} {list(data.shape)}"
+    if key == "images":
+        if not _holds_images(data):
+            raise DatasetError(f"{found}; expected uint8 [N, H, W] or [N, H, W, 3]")
+        return len(data), lambda index: _as_image_file(data[index])
+    if data.dtype.kind != "f" or data.ndim < 2:
+        raise DatasetError(f"{found}; expected floats [N, ...]")
+    return len(data), lambda index: read_one(data[index])
+
+
+def _named_rows(path: Path, arrays: Mapping[str, NDArray[Any]]) -> tuple[int, Callable[[int], Given]]:
+    """The same for an array for each input. One that is not of images holds numbers in the input's shape."""
+    if len({data.shape[:1] for data in arrays.values()}) > 1 or not all(d.ndim for d in arrays.values()):
+        shapes = ", ".join(f"{name} {list(data.shape)}" for name, data in arrays.items())
+        raise DatasetError(f"{path}: found the shapes {shapes}; expected a row in each for every example")
+
+    def read(index: int) -> Given:
+        return {
+            name: _as_image_file(data[index]) if _holds_images(data) else read_one(np.atleast_1d(data[index]))
+            for name, data in arrays.items()
+        }
+
+    return len(next(iter(arrays.values()))), read
+
+
+def _holds_images(data: NDArray[Any]) -> bool:
+    return data.dtype == np.uint8 and data.ndim >= 3 and data.shape[3:] in ((), (1,), (3,))
+
+
+def _source(
     path: Path,
+    count: int,
+    read: Callable[[int], Given],
     labels: NDArray[Any],
-    images: NDArray[Any] | None = None,
-    inputs: NDArray[Any] | None = None,
     classes: NDArray[Any] | None = None,
     groups: NDArray[Any] | None = None,
 ) -> Source:
-    data = np.asarray(inputs if images is None else images)
-    if images is None and (data.dtype.kind != "f" or data.ndim < 2):
-        raise DatasetError(f"{path}: inputs is {data.dtype} {list(data.shape)}; expected floats [N, ...]")
-    if images is not None and (
-        data.dtype != np.uint8 or data.ndim < 3 or data.shape[3:] not in ((), (1,), (3,))
-    ):
-        raise DatasetError(
-            f"{path}: images is {data.dtype} {list(data.shape)}; expected uint8 [N, H, W] or [N, H, W, 3]"
-        )
     for key, array, axes in (("labels", labels, 2), ("groups", groups, 1)):
-        if array is not None and (array.shape[:1] != (len(data),) or array.ndim > axes):
-            raise DatasetError(f"{path}: {key} has the shape {list(array.shape)}; expected [{len(data)}]")
-    if labels.dtype.kind not in "iuUS":
+        if array is not None and (array.shape[:1] != (count,) or array.ndim > axes):
+            raise DatasetError(f"{path}: {key} has the shape {list(array.shape)}; expected [{count}]")
+    if labels.dtype.kind not in "biuUS":
         raise DatasetError(f"{path}: labels is {labels.dtype}; expected whole numbers or names")
     numbered = labels.dtype.kind in "iu"
     if classes is not None and numbered:
@@ -87,11 +112,8 @@ def from_arrays(
         values, numbered, classes = labels.astype(str).tolist(), numbered and labels.shape[1] == 1, None
         labels = np.array(list(map(separator_for(chain(*values)).join, values)))
 
-    def read(index: int) -> Tensor | bytes:
-        return read_one(data[index]) if images is None else _as_image_file(data[index])
-
     return Source(
-        names=[f"{path}[{index}]" for index in range(len(data))],
+        names=[f"{path}[{index}]" for index in range(count)],
         labels=labels.astype(str).tolist(),
         read=read,
         groups=None if groups is None else groups.astype(str).tolist(),

@@ -4,12 +4,12 @@ from pathlib import Path
 
 import numpy as np
 
+from sensecert.datasets.answers import TRUTH
 from sensecert.datasets.delimited import Row, read_rows
 from sensecert.errors import DatasetError, blaming, suggest
 from sensecert_reasoning import canonical_atom
 from sensecert_reasoning.mining import Observations
 
-_TRUTH = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
 _LABEL, _GROUP = "label", "group"
 _ROLES = {"label": _LABEL, "class": _LABEL, "group": _GROUP}
 
@@ -27,8 +27,8 @@ def read_atom_table(path: Path, ignored: tuple[str, ...] = ()) -> Observations:
         if not name or (key := _ROLES.get(name.lower(), canonical_atom(name))) in columns:
             raise DatasetError(f"{path}: column {index + 1} has the heading {name!r}; each needs its own")
         for line, cell in zip(rows, cells, strict=True):
-            if not cell or (key not in _ROLES and cell.lower() not in _TRUTH):
-                expected = "a name" if key in _ROLES else f"one of {', '.join(_TRUTH)}, or ignore the column"
+            if not cell or (key not in _ROLES and cell.lower() not in TRUTH):
+                expected = "a name" if key in _ROLES else f"one of {', '.join(TRUTH)}, or ignore the column"
                 raise DatasetError(f"{path}:{line}: found {cell!r} under {name!r}; expected {expected}")
         columns[key] = cells
 
@@ -38,7 +38,7 @@ def read_atom_table(path: Path, ignored: tuple[str, ...] = ()) -> Observations:
     with blaming(path, ValueError):
         Observations.require_size(len(classes) + len(columns))
         values = [labels == name for name in classes]
-        values += [[_TRUTH[cell.lower()] for cell in cells] for cells in columns.values()]
+        values += [[TRUTH[cell.lower()] for cell in cells] for cells in columns.values()]
         return Observations((*classes, *columns), np.array(values).T, len(classes), groups)
 
 

@@ -8,13 +8,14 @@ from unicodedata import normalize
 
 import numpy as np
 
-from sensecert.datasets.answers import Places, answers_in
+from sensecert.datasets.answers import TRUTH_VALUES, answers_in, truth_value
 from sensecert.datasets.layouts import read_source
 from sensecert.datasets.source import Source
 from sensecert.deadline import Stop
-from sensecert.errors import DatasetError, blaming, suggest
+from sensecert.errors import DatasetError, InvalidRequestError, blaming, suggest
 from sensecert.images.decoding import decode_image
-from sensecert.inputs import InputSpec, Tensor
+from sensecert.inputs import Given, InputSpec, Tensor
+from sensecert_reasoning import Spelling
 from sensecert_reasoning.arrays import Ints
 
 
@@ -32,7 +33,7 @@ class Dataset:
     """Each example's class, as an index into `classes`."""
     groups: Ints | None
     """Each example's group, if known. Near-duplicates share a group, and a split never divides one."""
-    _read: Callable[[int], Tensor | bytes]
+    _read: Callable[[int], Given]
 
     def __len__(self) -> int:
         return len(self.names)
@@ -58,16 +59,16 @@ def load_dataset(
     classes: Sequence[str] | None = None,
     *,
     rename: Mapping[str, str] | None = None,
-    places: Places = (),
+    answers: Spelling | None = None,
 ) -> Dataset:
     """Reads class folders, an .npz file, a label CSV, GTSRB's folders or an MNIST idx3 file.
 
     Without `spec`, the first example gives the shape, and images become [channels, H, W] in [0, 1].
     `classes` gives the classes and their order; by default they are those of the data.
     `rename` maps the data's labels to class names, and drops the examples whose label it lacks.
-    If the labels are answers, `places` gives the values that each place of an answer can hold.
+    With a pipeline's `answers`, the labels are checked against those, and written as it writes them.
     """
-    source, classes = read_source(Path(path)), classes or None
+    source, classes = read_source(Path(path), spec.named if spec else ()), classes or None
     if classes and source.values and (width := len(source.values[0])) > 1:
         raise DatasetError(f"{path}: labels has {width} values for each example; expected one class")
     if rename is None and classes is not None and source.numbered and not set(source.labels) & set(classes):
@@ -85,9 +86,11 @@ def load_dataset(
     if not rows:
         raise DatasetError(f"{path}: found no examples")
     labels = [names[source.labels[row]] for row in rows]
-    if places:
-        labels = answers_in(source, labels, rows, places)
-    classes = tuple(classes or dict.fromkeys(sorted(labels) if places else names.values()))
+    if answers:
+        labels = answers_in(source, rows, labels, answers)
+    elif classes == TRUTH_VALUES:
+        labels = [truth_value(source.names[row], label) for row, label in zip(rows, labels, strict=True)]
+    classes = tuple(classes or dict.fromkeys(sorted(labels) if answers else names.values()))
     return Dataset(
         spec=spec or _spec_of(source, rows[0]),
         classes=classes,
@@ -100,7 +103,7 @@ def load_dataset(
 
 def load_unlabelled(path: Path, spec: InputSpec) -> Dataset:
     """Every image and .npy file under a folder, or the inputs of a dataset file. All have the label 0."""
-    source = read_source(path, labelled=False)
+    source = read_source(path, spec.named, labelled=False)
     if not source.names:
         raise DatasetError(f"{path}: found no examples")
     labels = np.zeros(len(source.names), np.intp)
@@ -131,6 +134,8 @@ def _natural(label: str) -> tuple[int, str]:
 def _spec_of(source: Source, row: int) -> InputSpec:
     with blaming(source.names[row]):
         first = source.read(row)
+        if isinstance(first, Mapping):
+            raise InvalidRequestError("it holds named inputs, which only a pipeline that has them can read")
         if not isinstance(first, bytes):
             return InputSpec(first.shape, None)
         _, (width, height) = decode_image(first, "RGB", (1, 1), Stop())

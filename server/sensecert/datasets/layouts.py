@@ -1,5 +1,6 @@
 """Recognises the layout of a dataset from its path, and reads it."""
 
+from collections.abc import Collection
 from pathlib import Path
 
 from sensecert.datasets.arrays import IDX_IMAGES, read_idx, read_npz
@@ -12,16 +13,19 @@ from sensecert.inputs import files_in
 _TRAINING, _TESTS = ("train", "training"), ("test", "testing", "val", "valid", "validation")
 
 
-def read_source(path: Path, *, labelled: bool = True) -> Source:
-    """Unless `labelled`, a folder may have any layout, and an .npz file needs no labels."""
+def read_source(path: Path, named: Collection[str] = (), *, labelled: bool = True) -> Source:
+    """Unless `labelled`, a folder may have any layout, and an .npz file needs no labels.
+
+    `named` gives the names of the inputs, if each example has several.
+    """
     with blaming(path):
         path.stat()
         if path.is_dir():
             return _read_folder(path) if labelled else Source.of_files(files_in(path))
     if path.suffix.lower() == ".npz":
-        return read_npz(path, labelled=labelled)
+        return read_npz(path, named, labelled=labelled)
     if path.suffix.lower() in (".csv", ".tsv"):
-        return read_tables([path])
+        return read_tables([path], named)
     if path.match(IDX_IMAGES):
         return read_idx(path)
     raise DatasetError(f"{path}: expected a folder, an .npz file, a .csv of labels or MNIST's idx3 images")

@@ -7,14 +7,14 @@ from pathlib import Path
 from typing import Self
 
 from sensecert.datasets.gtsrb import track_of
-from sensecert.inputs import Tensor, read_one
+from sensecert.inputs import Given, read_input
 
 
 @dataclass(frozen=True)
 class Source:
     names: Sequence[str]  # one for each example, to name it in messages
     labels: Sequence[str]  # may be empty if the caller wants none
-    read: Callable[[int], Tensor | bytes]
+    read: Callable[[int], Given]
     groups: Sequence[str] | None = None
     classes: Sequence[str] | None = None  # where the source gives them an order
     numbered: bool = False  # whether a label is a position in a list of classes that the source lacks
@@ -30,4 +30,4 @@ class Source:
             for file, label, group in zip_longest(files, labels, groups)
         ]
         grouped = [group or name for group, name in zip(found, names, strict=True)] if any(found) else None
-        return cls(names, labels, lambda index: read_one(files[index]), grouped)
+        return cls(names, labels, lambda index: read_input(files[index]), grouped)

@@ -1,40 +1,47 @@
 """Label tables: a CSV of files and their classes, as spreadsheets save it and as GTSRB ships it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from sensecert.datasets.delimited import LABEL_HEADINGS, Row, heading_of, read_rows
 from sensecert.datasets.source import Source
 from sensecert.errors import DatasetError, blaming
-from sensecert.inputs import SUFFIXES
+from sensecert.inputs import SUFFIXES, read_input
 
 
-def read_tables(paths: Sequence[Path]) -> Source:
-    files, labels, groups = zip(*(entry for path in paths for entry in _entries(path)), strict=True)
-    return Source.of_files(files, labels, groups)
+def read_tables(paths: Sequence[Path], named: Collection[str] = ()) -> Source:
+    """With `named` inputs, the header gives each a column of files."""
+    files, labels, groups = zip(*(entry for path in paths for entry in _entries(path, named)), strict=True)
+    source = Source.of_files([each[0] for each in files], labels, groups)
+    if not named:
+        return source
+    return replace(source, read=lambda index: read_input(dict(zip(named, files[index], strict=True))))
 
 
-def _entries(path: Path) -> Iterator[tuple[Path, str, str]]:
-    """The file, the label and the group of each row."""
+def _entries(path: Path, named: Collection[str]) -> Iterator[tuple[tuple[Path, ...], str, str]]:
+    """The files, the label and the group of each row."""
     above, rows = _split(path)
     headings = list(map(heading_of, above[-1].cells)) if above else []
-    files = _file_columns(rows[0])[0]
-    labels = _label_column(path, headings, rows, files)
+    if absent := [name for name in named if heading_of(name) not in headings]:
+        raise DatasetError(f"{path}: found no column {absent[0]!r}; the header must name {', '.join(named)}")
+    columns = [headings.index(heading_of(name)) for name in named] or _file_columns(rows[0])[:1]
+    labels = _label_column(path, headings, rows, columns)
     known = {row.cell(labels) for row in rows} - {""}
     # A first row with a misspelt file name must not pass for a header.
     rows = [row for row in above if row.cell(labels) in known] + rows
-    lines: dict[Path, int] = {}
+    lines: dict[tuple[Path, ...], int] = {}
     for row in rows:
-        place, name, label = f"{path}:{row.line}", row.cell(files), row.cell(labels)
-        file = _beside(path, name)
+        place, names, label = f"{path}:{row.line}", list(map(row.cell, columns)), row.cell(labels)
+        files = tuple(_beside(path, name) for name in names)
         with blaming(place, ValueError):
-            if not file.is_file():
-                raise DatasetError(f"{place}: found no file {name!r}; paths start at the table's folder")
+            if lost := [name for name, file in zip(names, files, strict=True) if not file.is_file()]:
+                raise DatasetError(f"{place}: found no file {lost[0]!r}; paths start at the table's folder")
         if not label:
-            raise DatasetError(f"{place}: {name} has no label")
-        if lines.setdefault(file, row.line) != row.line:
-            raise DatasetError(f"{place}: {name} is already on line {lines[file]}")
-        yield file, label, row.cell(headings.index("group")) if "group" in headings else ""
+            raise DatasetError(f"{place}: {names[0]} has no label")
+        if lines.setdefault(files, row.line) != row.line:
+            raise DatasetError(f"{place}: {names[0]} is already on line {lines[files]}")
+        yield files, label, row.cell(headings.index("group")) if "group" in headings else ""
 
 
 def _split(path: Path) -> tuple[list[Row], list[Row]]:
@@ -64,8 +71,8 @@ def _beside(table: Path, name: str) -> Path:
     return table.parent / name.replace("\\", "/")
 
 
-def _label_column(path: Path, headings: list[str], rows: list[Row], files: int) -> int:
-    filled = {column for row in rows for column, cell in enumerate(row.cells) if cell} - {files}
+def _label_column(path: Path, headings: list[str], rows: list[Row], files: list[int]) -> int:
+    filled = {column for row in rows for column, cell in enumerate(row.cells) if cell} - set(files)
     filled -= {column for column, heading in enumerate(headings) if heading == "group"}
     named = {column for column, heading in enumerate(headings) if heading in LABEL_HEADINGS}
     if len(columns := named or filled) != 1:

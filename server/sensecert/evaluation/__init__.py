@@ -3,11 +3,12 @@
 from sensecert.evaluation.plots import plot_accuracy
 from sensecert.evaluation.run import Backend, Settings, evaluate, evaluate_on
 from sensecert.evaluation.summary import Scores, Summary
-from sensecert.evaluation.variants import ALONE, KNOWLEDGE
+from sensecert.evaluation.variants import ALONE, KNOWLEDGE, WITHOUT_RULES
 
 __all__ = [
     "ALONE",
     "KNOWLEDGE",
+    "WITHOUT_RULES",
     "Backend",
     "Scores",
     "Settings",

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from importlib.util import find_spec
-from itertools import cycle
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -14,7 +13,7 @@ import numpy as np
 
 from sensecert.errors import InvalidRequestError, SetupError
 from sensecert.evaluation.records import Record
-from sensecert.evaluation.variants import ALONE, KNOWLEDGE, Verdict
+from sensecert.evaluation.variants import BASELINES, KNOWLEDGE, Verdict
 from sensecert.files.folders import staged_file
 from sensecert.files.printing import printable
 from sensecert.results import PipelineInfo
@@ -40,7 +39,7 @@ class _Run:
 
     @property
     def main(self) -> list[str]:
-        return [name for name in (KNOWLEDGE, ALONE) if name in self.right]
+        return [name for name in (KNOWLEDGE, *BASELINES) if name in self.right]
 
 
 def can_plot() -> bool:
@@ -53,35 +52,46 @@ def write_margins(
     """Store the radii from which the figures are drawn."""
     run = _Run(info.name, info.sigma, {}, {}, len(records))
     for name, found in verdicts.items():
-        pairs = [(v.radius, v.label == r.truth) for v, r in zip(found, records, strict=True) if v.label]
+        pairs = [(v.radius, v.is_right(r.truth)) for v, r in zip(found, records, strict=True) if v.label]
         run.right[name] = [radius for radius, right in pairs if right]
         run.wrong[name] = [radius for radius, right in pairs if not right]
     (folder / MARGINS).write_text(json.dumps(asdict(run)), "utf-8")
 
 
-def plot_accuracy(folders: Sequence[Path], out: Path) -> None:
-    """Plot certified accuracy against radius: every variant of one run, or a colour for each of several."""
-    runs = [_read(folder) for folder in folders]
-    titles = [f"sigma {run.sigma:g}" for run in runs]
-    if len(set(titles)) < len(runs):
-        # The name comes last, since a legend leaves out any label that starts with an underscore.
-        titles = [
-            f"{title}, {printable(at.resolve().name)}" for at, title in zip(folders, titles, strict=True)
-        ]
+def plot_accuracy(folders: Sequence[Path], out: Path, legends: Sequence[str] = ()) -> None:
+    """Plot certified accuracy against radius: every variant of one run, or a colour for each of several.
+
+    With `legends`, one for each run, only the pipelines' own curves are drawn, under those names.
+    """
+    if legends and len(legends) != len(folders):
+        raise InvalidRequestError(f"found {len(legends)} legends for {len(folders)} runs; give one for each")
+    runs, curves = [_read(folder) for folder in folders], []
+    for place, (run, title) in enumerate(zip(runs, _titles(runs, folders), strict=True)):
+        if legends:
+            curves.append((run, KNOWLEDGE, place, printable(legends[place])))
+        elif len(runs) == 1:
+            curves += [(run, name, colour, printable(name)) for colour, name in enumerate(run.right)]
+        else:
+            curves += [(run, name, place, f"{title}: {name}") for name in run.main]
     with _figure(out, "L2 radius", "certified accuracy (%)") as axes:
-        for place, run in enumerate(runs):
-            names = list(run.right) if len(runs) == 1 else run.main
-            for name, colour in zip(names, cycle(range(10))):
-                radii = np.sort(run.right[name])
-                axes.step(
-                    [0, *radii],
-                    100 * np.arange(len(radii), -1, -1) / run.examples,
-                    where="post",
-                    color=f"C{colour if len(runs) == 1 else place}",
-                    linestyle={KNOWLEDGE: "-", ALONE: "--"}.get(name, ":"),
-                    label=name if len(runs) == 1 else f"{titles[place]}: {name}",
-                )
+        for run, name, colour, legend in curves:
+            radii = np.sort(run.right[name])
+            axes.step(
+                [0, *radii],
+                100 * np.arange(len(radii), -1, -1) / run.examples,
+                where="post",
+                color=f"C{colour % 10}",
+                linestyle="-" if name == KNOWLEDGE else "--" if name in BASELINES else ":",
+                label=f" {legend}",  # a legend leaves out any label that starts with an underscore
+            )
         axes.set(xlim=(0, None), ylim=(0, 101), title=runs[0].title if len(runs) == 1 else "")
+
+
+def _titles(runs: Sequence[_Run], folders: Sequence[Path]) -> list[str]:
+    """Names that tell the runs apart: by pipeline and sigma, and if need be by folder."""
+    if len({run.title for run in runs}) == len(runs):
+        return [run.title for run in runs]
+    return [f"{run.title}, {printable(at.resolve().name)}" for run, at in zip(runs, folders, strict=True)]
 
 
 def plot_margins(folder: Path, out: Path) -> None:
@@ -119,7 +129,7 @@ def _figure(out: Path, across: str, up: str) -> Iterator["Axes"]:
         axes.set(xlabel=across, ylabel=up, axisbelow=True)
         axes.grid(alpha=0.25)
         yield axes
-        figure.legend(loc="outside lower center", ncols=3, fontsize="small", frameon=False)
+        figure.legend(loc="outside lower center", ncols=2, fontsize="small", frameon=False)
         # Drawn in memory, since some of matplotlib's writers do not report a full disk as an OSError.
         try:
             figure.savefig(image := io.BytesIO(), format=Path(out).suffix[1:] or None)

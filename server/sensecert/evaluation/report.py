@@ -8,7 +8,7 @@ from pathlib import Path
 from sensecert.evaluation.records import Record
 from sensecert.evaluation.summary import Scores, Summary
 from sensecert.evaluation.tables import Table, percents
-from sensecert.evaluation.variants import ALONE, KNOWLEDGE, Verdict
+from sensecert.evaluation.variants import BASELINES, KNOWLEDGE, Verdict
 from sensecert.files.printing import markdown, printable
 
 # What a spreadsheet might take for a formula, a number, a truth value or a date, in any language: all that
@@ -36,24 +36,25 @@ def _parts(summary: Summary) -> Iterator[str | Table]:
         f"{summary.pipeline}, sigma {summary.sigma:g}: {summary.examples:,} examples, "
         f"{summary.samples:,} draws each, alpha {summary.alpha:g}."
     )
+    if summary.query:
+        yield f"The label is the truth of: {summary.query}"
     ends = ["average radius", "abstains"]
     rows = [_row(name, scores) for name, scores in variants.items()]
     yield Table(["certified accuracy %, at radius", *radii, *ends], rows)
     rows = [[name, *percents(scores.ratio)] for name, scores in variants.items()]
     yield Table(["certified ratio %, at radius", *radii], rows)
 
-    main = [name for name in (KNOWLEDGE, ALONE) if name in variants]
+    main = [name for name in (KNOWLEDGE, *BASELINES) if name in variants]
     rows = [[f"{name}, 95% interval", *_intervals(variants[name])] for name in main]
-    for name, counts in ((KNOWLEDGE, summary.only_with_knowledge), (ALONE, summary.only_alone)):
+    for name, counts in zip(main, (summary.only_with_knowledge, summary.only_alone), strict=False):
         if counts:
             rows.append([f"examples won by {name.removeprefix('with ')}", *map(str, counts)])
     yield Table(["sampling error, at radius", *radii], rows)
 
-    for name in main:
+    for name in main if summary.classes else ():
         rows = [_row(f"{truth} ({by[name].examples:,})", by[name]) for truth, by in summary.classes.items()]
         yield Table([f"accuracy % by class, {name}", *radii, *ends], rows)
-    if ALONE not in variants:
-        yield "Some classes have no sensor of their own, so there is no class sensor to compare with."
+    yield from summary.notes
     if summary.failures:
         yield f"Counted as wrong, for want of a certificate: {len(summary.failures):,}."
 

@@ -5,24 +5,25 @@ import json
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from sensecert.certifier import Certifier
 from sensecert.datasets import Dataset, DatasetError, load_dataset
+from sensecert.datasets.answers import TRUTH_VALUES
 from sensecert.errors import InvalidRequestError, SensorError, VersionError
 from sensecert.evaluation import plots, records, variants
+from sensecert.evaluation.ablations import by_attacked_share, by_rule_group
+from sensecert.evaluation.baseline import baseline
 from sensecert.evaluation.records import Record
 from sensecert.evaluation.report import as_markdown, write_csv
 from sensecert.evaluation.summary import Summary, summarise
 from sensecert.evaluation.variants import Variant, Verdict
 from sensecert.files.folders import claimed_folder, replacing
-from sensecert.inputs import InputSpec
 from sensecert.pipeline.load import Pipeline
 from sensecert.progress import counted
-from sensecert.request import DEFAULT_ALPHA, DEFAULT_SAMPLES, Request
+from sensecert.request import DEFAULT_ALPHA, DEFAULT_SAMPLES, Options, Request
 from sensecert.results import Certificate, PipelineInfo
 from sensecert.sampling.devices.choice import Provider
 
@@ -44,9 +45,10 @@ class Settings:
     class_map: Mapping[str, str] | None = None  # for data given as a path
     rule_groups: bool = False
     attacked_shares: tuple[float, ...] = ()
+    query: str | None = None  # a formula to certify in place of the label; the data says true or false
 
     def __post_init__(self) -> None:
-        Request(self.samples, self.alpha)
+        Request(**self.options)
         for radius in self.radii or ():
             Request(radius=radius)
         if self.limit is not None and self.limit < 1:
@@ -55,6 +57,11 @@ class Settings:
             raise InvalidRequestError(f"seed is {self.seed}; it must not be negative")
         if not all(0 <= share <= 1 for share in self.attacked_shares):
             raise InvalidRequestError(f"attacked shares are {self.attacked_shares}; each must be from 0 to 1")
+
+    @property
+    def options(self) -> Options:
+        """What is asked of each certificate. A run resumes only with the same."""
+        return Options(samples=self.samples, alpha=self.alpha, query=self.query)
 
     @property
     def ablates(self) -> bool:
@@ -91,13 +98,13 @@ def evaluate_on(
     """Do what `evaluate` does, with any source of certificates, such as a server."""
     info, out, settings = backend.info, Path(out), settings or Settings()
     if not isinstance(data, Dataset):
-        data = load_dataset(data, InputSpec(info.shape, info.range), info.classes, rename=settings.class_map)
+        classes, answers = (TRUTH_VALUES, None) if settings.query else (info.classes, info.spelling)
+        data = load_dataset(data, info.spec, classes, rename=settings.class_map, answers=answers)
     wanted = _variants(backend, settings)
     rows = sorted(np.random.default_rng(settings.seed).permutation(len(data))[: settings.limit].tolist())
     identity = {
         "digest": info.digest,
-        "samples": settings.samples,
-        "alpha": settings.alpha,
+        **settings.options,
         "examples": len(rows),
         "seed": settings.seed if len(rows) < len(data) else None,
         "data": _fingerprint(data, rows),
@@ -120,33 +127,35 @@ def evaluate_on(
 def _variants(backend: Backend, settings: Settings) -> dict[str, Variant]:
     info, files = backend.info, backend.files
     found: dict[str, Variant] = {variants.KNOWLEDGE: variants.as_certified}
-    if set(info.classes) <= {atom for sensor in info.sensors for atom in sensor.atoms}:
-        found[variants.ALONE] = partial(variants.class_sensor_alone, info)
+    if not settings.query:
+        found |= baseline(info) | variants.by_level(info)
     if not settings.ablates:
         return found
+    if settings.query:
+        raise InvalidRequestError("the ablations are about the label, so leave out the query")
     if files is None or files.digest != info.digest:
         raise InvalidRequestError(
             f"the ablations need the files of {info.name} with the digest {info.digest}"
         )
     if settings.rule_groups:
-        found |= variants.by_rule_group(files)
-    return found | variants.by_attacked_share(files, settings.attacked_shares)
+        found |= by_rule_group(files)
+    return found | by_attacked_share(files, settings.attacked_shares)
 
 
 def _fingerprint(data: Dataset, rows: Sequence[int]) -> str:
     """A hash of the labels and decoded inputs, so that a run resumes if its data moved, but not changed."""
     digest = hashlib.sha256()
     for row in rows:
-        digest.update(json.dumps([row, data.classes[data.labels[row]]]).encode())
+        digest.update(json.dumps([row, data.label(row)]).encode())
         with suppress(DatasetError):
             digest.update(data.input(row).tobytes())
     return f"sha256:{digest.hexdigest()}"
 
 
 def _certify(backend: Backend, data: Dataset, row: int, settings: Settings) -> Record:
-    name, truth = data.names[row], data.classes[data.labels[row]]
+    name, truth = data.names[row], data.label(row)
     try:
-        certificate = backend.certify(data.input(row), samples=settings.samples, alpha=settings.alpha)
+        certificate = backend.certify(data.input(row), **settings.options)
     except (DatasetError, SensorError) as error:
         return Record(row, name, truth, None, str(error).removeprefix(f"{name}: "))
     if certificate.digest != backend.info.digest:
@@ -162,7 +171,7 @@ def _report(
     verdicts: Mapping[str, Sequence[Verdict]],
 ) -> Summary:
     radii = settings.radii or [float(f"{sigmas * info.sigma:.6g}") for sigmas in DEFAULT_SIGMAS]
-    summary = summarise(info, Request(settings.samples, settings.alpha), radii, done, verdicts)
+    summary = summarise(info, Request(**settings.options), radii, done, verdicts)
     (out / "summary.json").write_text(json.dumps(asdict(summary), indent=2) + "\n", "utf-8")
     (out / "summary.md").write_text(as_markdown(summary), "utf-8")
     write_csv(out / "records.csv", done, verdicts)

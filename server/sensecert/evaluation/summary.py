@@ -1,14 +1,15 @@
 """The figures of a run. Every example is in every denominator, certified or not."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from sensecert.certification.confidence import Levels, clopper_pearson
+from sensecert.datasets.answers import TRUTH_VALUES
 from sensecert.evaluation.records import Record
-from sensecert.evaluation.variants import ALONE, KNOWLEDGE, Verdict
+from sensecert.evaluation.variants import BASELINES, KNOWLEDGE, Verdict
 from sensecert.request import Request
 from sensecert.results import PipelineInfo
 from sensecert.sampling.votes import Votes
@@ -44,9 +45,11 @@ class Summary:
     radii: list[float]
     variants: dict[str, Scores]
     only_with_knowledge: list[int] | None  # at each radius, the examples that only this variant gets right
-    only_alone: list[int] | None
-    classes: dict[str, dict[str, Scores]]  # by true class, then by variant
+    only_alone: list[int] | None  # those that only the variant without rules gets right
+    classes: dict[str, dict[str, Scores]]  # by true class, then by variant; empty for answers
     failures: list[dict[str, str]]
+    query: str | None = None  # the formula whose truth was certified, in place of the label
+    notes: Sequence[str] = ()  # what a reader must know of the rows, or of those that are missing
 
 
 def summarise(
@@ -59,7 +62,7 @@ def summarise(
     truths = np.array([record.truth for record in records])
     failed = np.array([record.certificate is None for record in records])
     outcomes = {name: _Outcomes(each, truths, failed, radii) for name, each in verdicts.items()}
-    ours, alone = outcomes[KNOWLEDGE], outcomes.get(ALONE)
+    ours, alone = outcomes[KNOWLEDGE], next(filter(None, map(outcomes.get, BASELINES)), None)
     return Summary(
         pipeline=info.name,
         digest=info.digest,
@@ -74,11 +77,28 @@ def summarise(
         only_alone=(alone.accurate & ~ours.accurate).sum(axis=0).tolist() if alone else None,
         classes={
             truth: {name: each.scores(truths == truth) for name, each in outcomes.items()}
-            for truth in info.classes
+            for truth in (TRUTH_VALUES if request.query else info.classes)
             if truth in truths
         },
         failures=[{"input": record.input, "error": record.error} for record in records if record.error],
+        query=request.query,
+        notes=[] if request.query else list(_notes(info, set(truths), compared=alone is not None)),
     )
+
+
+def _notes(info: PipelineInfo, truths: set[str], *, compared: bool) -> Iterator[str]:
+    if not compared and info.answer:
+        yield f"Only the rules tell {info.answer}, so there is no answer without them to compare with."
+    elif not compared:
+        yield "Some classes have no sensor of their own, so there is no class sensor to compare with."
+    for level in info.levels:
+        open_in = [
+            c for c, label in zip(info.classes, level.labels, strict=True) if not label and c in truths
+        ]
+        if not any(level.labels):
+            yield f"No hard rule of Markov logic ties the level {level.name} to a class, so it has no row."
+        elif open_in:
+            yield f"Counted as wrong, since no hard rule gives their {level.name}: {', '.join(open_in)}."
 
 
 class _Outcomes:
@@ -86,7 +106,7 @@ class _Outcomes:
         self, verdicts: Sequence[Verdict], truths: NDArray[np.str_], failed: Bools, radii: Sequence[float]
     ) -> None:
         answered = np.array([verdict.label is not None for verdict in verdicts])
-        right = np.array([verdict.label == truth for verdict, truth in zip(verdicts, truths, strict=True)])
+        right = np.array([verdict.is_right(truth) for verdict, truth in zip(verdicts, truths, strict=True)])
         radius = np.array([verdict.radius for verdict in verdicts])
         self.certified = answered[:, None] & (radius[:, None] >= np.array(radii))  # [examples, radii]
         self.accurate = self.certified & right[:, None]

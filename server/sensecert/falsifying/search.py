@@ -4,10 +4,12 @@ import math
 from collections.abc import Callable
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from sensecert.certifier import Certifier
 from sensecert.falsifying.gradient import survey
 from sensecert.inputs import Tensor
+from sensecert.pipeline.load import Pipeline
 from sensecert_reasoning.arrays import Floats
 
 MAX_STRIDE = 2.0  # in sigmas
@@ -31,14 +33,14 @@ class Search:
     ) -> None:
         self._certifier, self._start, self._lead = certifier, start, lead
         self._max_distance, self._draws_a_step = max_distance, draws_a_step
-        self._direction = np.zeros(start.shape)
+        self._direction, self._limits = np.zeros(start.shape), certifier.pipeline.input.bounds
         self._mix = np.zeros(len(certifier.pipeline.atoms))  # how the lead depends on each atom's margin
         self._steps, self._turns, self._outward = 0, 0, True
         self.distance, self.draws = 0.0, 0
 
     @property
     def point(self) -> Tensor:
-        return furthest(self._start, self._direction, self.distance, self._certifier.pipeline.input.range)
+        return furthest(self._start, self._direction, self.distance, self._limits)
 
     def step(self, depth: float) -> None:
         """Aim for `depth` probits past the place where the lead is zero."""
@@ -52,10 +54,11 @@ class Search:
         self._mix = slopes / steepness / around.spreads
         if self._direction.any():
             # A probit changes by at most 1 per sigma, so this overshoots only if the lead has levelled off.
+            pipeline = self._certifier.pipeline
             stride = value / steepness + depth
             self._turns, self._outward = self._turns + (self._outward != (stride > 0)), stride > 0
             stride = math.copysign(min(abs(stride), MAX_STRIDE / (1 + self._turns) + depth), stride)
-            moved = self.distance + stride * self._certifier.pipeline.sigma
+            moved = self.distance + stride * _cost(pipeline, np.abs(slopes) / steepness)
             self.distance = min(max(moved, 0.0), self._max_distance)
 
     def _linearised(self, probits: Floats) -> tuple[float, Floats]:
@@ -65,9 +68,21 @@ class Search:
         return float(values[0]), (above - below) / (2 * NUDGE)
 
 
-def furthest(start: Tensor, direction: Floats, distance: float, limits: tuple[float, float] | None) -> Tensor:
+def _cost(pipeline: Pipeline, shares: Floats) -> float:
+    """The least distance that can change the mean of the probits, weighted by `shares` [atoms], by 1.
+
+    Separate parts of the input share that distance, each in proportion to what it gains.
+    """
+    sigmas = [
+        pipeline.sigmas.get(s.window.input or "", pipeline.sigma) for s in pipeline.sensors for _ in s.names
+    ]
+    rates = shares / sigmas
+    return 1 / (math.hypot(*(rates[part].sum() for part in pipeline.parts)) or 1 / pipeline.sigma)
+
+
+def furthest(start: Tensor, direction: Floats, distance: float, limits: ArrayLike) -> Tensor:
     """The input that goes furthest in `direction`, within `distance` of `start` and within `limits`."""
-    low, high = np.array(limits or (-math.inf, math.inf), np.float32)
+    low, high = np.array(limits, np.float32)
     origin, speed = start.astype(np.float64), np.abs(direction)
     room = np.where(speed > 0, np.where(direction > 0, high - origin, origin - low), 0.0)
     # Values that reach a limit stay there, and the others share what is left of the distance.

@@ -156,8 +156,9 @@ def _require_own(folder: Path, marker: str, identity: Mapping[str, object]) -> N
     if not _contents(folder):
         return
     try:
-        stored = json.loads((folder / marker).read_bytes())
         wanted = json.loads(json.dumps(identity))
+        unset = {key: None for key, value in wanted.items() if value is None}  # the marker may predate them
+        stored = unset | json.loads((folder / marker).read_bytes())
         differing = {key: (stored[key], value) for key, value in wanted.items() if stored[key] != value}
     except (FileNotFoundError, ValueError, KeyError, TypeError):
         raise OutputError(

@@ -16,12 +16,23 @@ import numpy as np
 from sensecert.errors import PipelineError, UnknownPipelineError, blaming, suggest
 from sensecert.files.text import read_text
 from sensecert.inputs import InputSpec
+from sensecert.pipeline.levels import describe_levels
 from sensecert.pipeline.manifest import TRUST_KEYS, InputTable, Manifest, check_manifest
 from sensecert.pipeline.sensors import Sensor, read_sensors
 from sensecert.pipeline.windows import overlapping
 from sensecert.results import InputInfo, InputRadius, PipelineInfo, SensorInfo
 from sensecert.smoothing.gaussian import Gaussian
-from sensecert_reasoning import Decider, Reasoner, RulesError, RuleSource, Trust, canonical_atom, exactly_one
+from sensecert_reasoning import (
+    Answers,
+    Decider,
+    MarkovNetwork,
+    Reasoner,
+    RulesError,
+    RuleSource,
+    Trust,
+    canonical_atom,
+    exactly_one,
+)
 from sensecert_reasoning.arrays import Bools
 
 BUNDLED = Path(__file__).parents[1] / "bundled"
@@ -97,9 +108,11 @@ class Pipeline:
         """The most likely class when every sensor is undecided."""
         return int(self.decision.marginals(self.trust.weights(np.zeros(len(self.atoms)))).argmax())
 
-    @property
+    @cached_property
     def info(self) -> PipelineInfo:
-        spec = self.input
+        spec, network, answers = self.input, self.reasoner, None
+        if self.answer and isinstance(network, MarkovNetwork):
+            answers = Answers(network.rules, self.answer, network.atoms)
         sensors = tuple(SensorInfo(self.atoms[s.atoms], s.categorical, s.soft) for s in self.sensors)
         return PipelineInfo(
             self.name,
@@ -114,6 +127,9 @@ class Pipeline:
             inputs=tuple(
                 InputInfo(name, x.shape, x.range, self.sigmas[name]) for name, x in spec.named.items()
             ),
+            levels=describe_levels(self.reasoner, self.classes, self.levels),
+            answer_atoms=answers.atoms if answers else (),
+            answer_by_place=bool(answers and answers.places),
         )
 
     def radii(self, radius: float) -> tuple[InputRadius, ...]:

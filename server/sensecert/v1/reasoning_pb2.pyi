@@ -1005,6 +1005,9 @@ class PipelineInfo(_message.Message):
     SENSORS_FIELD_NUMBER: _builtins.int
     ANSWER_FIELD_NUMBER: _builtins.int
     INPUTS_FIELD_NUMBER: _builtins.int
+    LEVELS_FIELD_NUMBER: _builtins.int
+    ANSWER_ATOMS_FIELD_NUMBER: _builtins.int
+    ANSWER_BY_PLACE_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     digest: _builtins.str
     """As in a certificate."""
@@ -1012,6 +1015,8 @@ class PipelineInfo(_message.Message):
     """The standard deviation of the noise, in the input's units."""
     answer: _builtins.str
     """The predicate that it answers with, if it has no classes."""
+    answer_by_place: _builtins.bool
+    """Whether a label has one value for each place, such as "4539". Otherwise it lists the true atoms."""
     @_builtins.property
     def shape(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """The shape of one input, without a batch axis."""
@@ -1036,6 +1041,14 @@ class PipelineInfo(_message.Message):
     def inputs(self) -> _containers.RepeatedCompositeFieldContainer[Global___InputInfo]:
         """Its named inputs, if it has them. `shape` is then that of all their values, joined in this order."""
 
+    @_builtins.property
+    def levels(self) -> _containers.RepeatedCompositeFieldContainer[Global___LevelInfo]:
+        """The further levels at which it gives a label."""
+
+    @_builtins.property
+    def answer_atoms(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """All the atoms of the predicate `answer`."""
+
     def __init__(
         self,
         *,
@@ -1049,16 +1062,46 @@ class PipelineInfo(_message.Message):
         sensors: _abc.Iterable[Global___SensorInfo] | None = ...,
         answer: _builtins.str | None = ...,
         inputs: _abc.Iterable[Global___InputInfo] | None = ...,
+        levels: _abc.Iterable[Global___LevelInfo] | None = ...,
+        answer_atoms: _abc.Iterable[_builtins.str] | None = ...,
+        answer_by_place: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_answer", b"_answer", "answer", b"answer"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_answer", b"_answer", "answer", b"answer", "atoms", b"atoms", "classes", b"classes", "digest", b"digest", "inputs", b"inputs", "name", b"name", "range", b"range", "sensors", b"sensors", "shape", b"shape", "sigma", b"sigma"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_answer", b"_answer", "answer", b"answer", "answer_atoms", b"answer_atoms", "answer_by_place", b"answer_by_place", "atoms", b"atoms", "classes", b"classes", "digest", b"digest", "inputs", b"inputs", "levels", b"levels", "name", b"name", "range", b"range", "sensors", b"sensors", "shape", b"shape", "sigma", b"sigma"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__answer: _TypeAlias = _typing.Literal["answer"]  # noqa: Y015
     _WhichOneofArgType__answer: _TypeAlias = _typing.Literal["_answer", b"_answer"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType__answer) -> _WhichOneofReturnType__answer | None: ...
 
 Global___PipelineInfo: _TypeAlias = PipelineInfo  # noqa: Y015
+
+@_typing.final
+class LevelInfo(_message.Message):
+    """One level of a hierarchy."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    LABELS_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    @_builtins.property
+    def labels(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """For each of the pipeline's classes, its label at this level; "" if the hard rules leave that open."""
+
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        labels: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["labels", b"labels", "name", b"name"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___LevelInfo: _TypeAlias = LevelInfo  # noqa: Y015
 
 @_typing.final
 class InputInfo(_message.Message):

@@ -7,7 +7,9 @@ from scipy.special import ndtri
 from sensecert.certification.certify import certify
 from sensecert.deadline import Stop
 from sensecert.errors import InvalidRequestError
-from sensecert.evaluation import variants
+from sensecert.evaluation import ALONE
+from sensecert.evaluation.ablations import by_attacked_share, by_rule_group
+from sensecert.evaluation.baseline import baseline
 from sensecert.evaluation.rule_groups import ablations
 from sensecert.pipeline.load import load_pipeline
 from sensecert.request import Request
@@ -32,6 +34,10 @@ def certificate(pipeline, sampler, **options):
     return certify(pipeline, sampler, at(0), Request(**{"samples": 3200} | options), Stop())
 
 
+def class_sensor_alone(pipeline, found):
+    return baseline(pipeline.info)[ALONE](found)
+
+
 def three_classes(folder, **sensor):
     save_linear(folder / "model.onnx", np.eye(4)[:, :3])
     sensor = {"model": "model.onnx", "kind": "categorical", "atoms": ["a", "b", "c"]} | sensor
@@ -43,7 +49,7 @@ def three_classes(folder, **sensor):
 def test_the_baseline_equals_a_pipeline_without_rules(tmp_path, shares, sensor):
     pipeline = three_classes(tmp_path, **sensor)
     found = certificate(pipeline, ExpectedVotes(*shares))
-    alone = variants.class_sensor_alone(pipeline.info, found)
+    alone = class_sensor_alone(pipeline, found)
     assert (alone.label, alone.radius) == (found.label, pytest.approx(found.radius, abs=2e-6))
 
 
@@ -52,8 +58,8 @@ def test_variants_of_a_stored_certificate_follow_its_method(tmp_path):
     found = certificate(pipeline, ExpectedVotes(0.8, 0.1, 0.1))
     stored = replace(found, method="clopper-pearson")
     expected = SIGMA * (ndtri(found.readings[0].low) - ndtri(max(r.high for r in found.readings[1:]))) / 2
-    (attacked,) = variants.by_attacked_share(pipeline, [1]).values()
-    for verdict in (variants.class_sensor_alone(pipeline.info, stored), attacked(stored)):
+    (attacked,) = by_attacked_share(pipeline, [1]).values()
+    for verdict in (class_sensor_alone(pipeline, stored), attacked(stored)):
         assert verdict.radius == pytest.approx(expected, abs=2e-6)
         assert verdict.radius > found.radius
 
@@ -63,7 +69,7 @@ def test_binary_class_sensors_do_not_bound_each_other(tmp_path):
 
     def radius(pipeline, *shares):
         found = certificate(pipeline, ExpectedVotes(*shares))
-        return variants.class_sensor_alone(pipeline.info, found).radius
+        return class_sensor_alone(pipeline, found).radius
 
     assert 0 < radius(binary, 1, 0, 0) < radius(categorical, 1, 0, 0)
     assert radius(binary, 0.99, 0.9, 0) < SIGMA * (ndtri(0.99) - ndtri(0.9)) / 2
@@ -73,7 +79,7 @@ def test_the_baseline_gets_the_alpha_that_the_attributes_had(tmp_path):
     pipeline = load_pipeline(signs(tmp_path, one_file=True))
     found = certificate(pipeline, ExpectedVotes(1, 0, 1, 1))
     limit = SIGMA * ndtri(found.alpha ** (1 / found.draws))
-    assert 0.99 * limit < variants.class_sensor_alone(pipeline.info, found).radius <= limit
+    assert 0.99 * limit < class_sensor_alone(pipeline, found).radius <= limit
 
 
 def test_the_baseline_favours_the_pilots_class_even_when_the_counts_disagree(tmp_path):
@@ -84,7 +90,7 @@ def test_the_baseline_favours_the_pilots_class_even_when_the_counts_disagree(tmp
             return Votes(draws * np.eye(3)[int(draws > 100)], draws)
 
     expected, surprised = (
-        variants.class_sensor_alone(pipeline.info, certificate(pipeline, sampler))
+        class_sensor_alone(pipeline, certificate(pipeline, sampler))
         for sampler in (ExpectedVotes(0, 1, 0), Turning())
     )
     assert expected.label == surprised.label == "b"
@@ -95,14 +101,14 @@ def test_the_baseline_overstates_no_more_often_than_alpha(tmp_path):
     pipeline = load_pipeline(signs(tmp_path, one_file=True))
     sampler, runs = SimulatedSampler(pipeline, [0.9, 0.1, 0.9, 0.9]), 200
     found = [certificate(pipeline, sampler, samples=640, alpha=0.2) for _ in range(runs)]
-    radii = np.array([variants.class_sensor_alone(pipeline.info, each).radius for each in found])
+    radii = np.array([class_sensor_alone(pipeline, each).radius for each in found])
     assert 0.05 < (radii > SIGMA * ndtri(0.9)).mean() < 0.2 + 2 * (0.16 / runs) ** 0.5
 
 
 def test_an_ablation_equals_a_pipeline_written_without_the_group(tmp_path):
     sampler = ExpectedVotes(0.8, 0.2, 0.99, 0.95)
     whole = load_pipeline(signs(tmp_path / "whole", one_file=True, rules=GROUPED))
-    found = variants.by_rule_group(whole)
+    found = by_rule_group(whole)
     assert list(found) == ["no rule group", "only Shape", "only Colour"]
     lines = GROUPED.splitlines()
     for name, kept in zip(found, ([0], [0, 2], [0, 4]), strict=True):
@@ -115,7 +121,7 @@ def test_an_ablation_equals_a_pipeline_written_without_the_group(tmp_path):
 
 def test_an_attacked_share_equals_a_certificate_under_that_threat(tmp_path):
     pipeline, sampler = load_pipeline(signs(tmp_path, one_file=True)), ExpectedVotes(0.8, 0.2, 0.99, 0.95)
-    found = variants.by_attacked_share(pipeline, [0.1, 1])
+    found = by_attacked_share(pipeline, [0.1, 1])
     assert list(found) == ["1 of 3 sensors attacked", "3 of 3 sensors attacked"]
     one, every = (variant(certificate(pipeline, sampler)).radius for variant in found.values())
     assert one == certificate(pipeline, sampler, threat=Threat(worst=1)).radius > every

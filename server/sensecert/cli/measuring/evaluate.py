@@ -30,13 +30,17 @@ from sensecert.files.printing import printable
 @click.option("--seed", default=0, help="The random seed that chooses that subset.")
 @options.class_map
 @click.option(
+    "--query", metavar="FORMULA", help="Certify this formula in place of the label. DATA says true or false."
+)
+@click.option(
     "--rule-groups", is_flag=True, help="Also report the accuracy with only some groups of the rules."
 )
 @click.option(
     "--attacked-shares",
     type=options.numbers,
     metavar="S,...",
-    help="Also report the accuracy when only these fractions of the sensors are attacked, such as 0.1,0.5.",
+    help="Also report the accuracy when only these fractions of the sensors are attacked, such as 0.1,0.5. "
+    "If the pipeline decides by world, that fraction of its parts is wholly replaced.",
 )
 @options.as_json
 @options.hardware
@@ -47,7 +51,7 @@ from sensecert.files.printing import printable
     help="A local copy of the server's pipeline, for --rule-groups and --attacked-shares.",
 )
 def evaluate(pipeline: str, data: Path, out: Path, as_json: bool, files: str | None, **given: Any) -> None:
-    """Certify the labelled DATA with PIPELINE, and compare with its class sensor alone on the same draws.
+    """Certify the labelled DATA with PIPELINE, and compare with the same draws read without the rules.
 
     DATA takes the same layouts as in `sensecert fit`. Repeat the command to resume. An unreadable example is
     named and counts as wrong, and the exit status is then 1.
@@ -82,11 +86,18 @@ def evaluate(pipeline: str, data: Path, out: Path, as_json: bool, files: str | N
 @click.command(short_help="Plot the certified accuracy of several evaluations.")
 @click.argument("runs", nargs=-1, required=True, type=options.PATH)
 @click.option("--out", required=True, type=options.PATH, help="A new .png, .svg or .pdf file.")
-def plot(runs: tuple[Path, ...], out: Path) -> None:
+@click.option(
+    "--legend",
+    "legends",
+    multiple=True,
+    metavar="TEXT",
+    help="Draw only each pipeline's own curve, under this name; give one for each run.",
+)
+def plot(runs: tuple[Path, ...], out: Path, legends: tuple[str, ...]) -> None:
     """Draw certified accuracy against radius for RUNS, which are folders that `sensecert evaluate` wrote."""
     from sensecert.evaluation import plot_accuracy
 
     if out.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise InvalidRequestError(f"{out}: expected a name that ends in .png, .svg or .pdf")
-    plot_accuracy(runs, out)
+    plot_accuracy(runs, out, legends)
     report.wrote(out)
