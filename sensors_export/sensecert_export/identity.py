@@ -10,11 +10,12 @@ from torch.nn.parameter import is_lazy
 
 from sensecert.datasets import Dataset
 from sensecert_export.knowledge import Knowledge
+from sensecert_export.reading import Reading
 from sensecert_export.training import Training
 
 
 def run_identity(
-    data: Dataset, knowledge: Knowledge, network: nn.Module, training: Training
+    data: Dataset, knowledge: Knowledge | Reading, network: nn.Module, training: Training
 ) -> dict[str, Any]:
     """What training on `data` depends on, under names fit for a message."""
     tensors = (each for each in network.state_dict().values() if torch.is_tensor(each) and not is_lazy(each))
@@ -23,7 +24,7 @@ def run_identity(
         "logic": fingerprint(training.logic),
         "input": repr(data.spec),
         "data": data_fingerprint(data),
-        "rules": fingerprint(knowledge.atoms, knowledge.rules, knowledge.truth),
+        "rules": fingerprint(*knowledge.identity),
         "network": fingerprint(network),
         "seed or initial weights": fingerprint(*(each.cpu().double().numpy() for each in tensors)),
     }

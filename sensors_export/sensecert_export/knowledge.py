@@ -31,6 +31,10 @@ class Knowledge:
         """The atoms that get a sensor, in the order of a network's logits."""
         return self.classes + self.attributes
 
+    @property
+    def identity(self) -> tuple[object, ...]:
+        return self.atoms, self.rules, self.truth
+
     @cached_property
     def reasoner(self) -> MarkovNetwork:
         """The rules as a network over `atoms`, with the added rule that exactly one class is true."""
@@ -61,6 +65,9 @@ class Knowledge:
         attributes = tuple(atom for atom, kept in zip(others, sensed[len(names) :], strict=True) if kept)
         interior = tuple(atom for atom in others if atom not in attributes)
         return cls(names, attributes, interior, truth[:, sensed], rules)
+
+    def without_rules(self) -> Self:
+        return self.of(self.classes)
 
     @classmethod
     def from_table(cls, classes: Sequence[str], holders: Mapping[str, Collection[str]]) -> Self:

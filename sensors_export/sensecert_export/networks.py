@@ -1,5 +1,6 @@
 """From trunks to a network that maps a batch of inputs to logits [batch, atoms]."""
 
+import copy
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -8,6 +9,7 @@ from torch import Tensor, nn
 
 from sensecert.errors import InvalidRequestError, suggest
 from sensecert_export.knowledge import Knowledge
+from sensecert_export.reading import Reading
 from sensecert_export.trunks import Shape, small
 from sensecert_reasoning import canonical_atom
 
@@ -46,6 +48,18 @@ def build_network(
         return branches[0]
     outputs = [canonical_atom(atom) for part in parts for atom in part.atoms]
     return Branches(branches, [outputs.index(atom) for atom in knowledge.atoms])
+
+
+def reader_network(reading: Reading, shape: Shape, trunk: Callable[[Shape], nn.Module] = small) -> nn.Module:
+    """A network that maps a batch of tiles, cut from inputs of `shape`, to a logit for each value."""
+    return _branch(Part(reading.values), reading.tile_shape(shape), trunk)
+
+
+@torch.no_grad()
+def output_shape(network: nn.Module, shape: Shape) -> object:
+    """The shape of what a network gives for a batch of 2, or the name of its type if that is no tensor."""
+    logits = copy.deepcopy(network).cpu().eval()(torch.zeros(2, *shape))
+    return getattr(logits, "shape", type(logits).__name__)
 
 
 class Branches(nn.Module):

@@ -11,7 +11,7 @@ from torch import nn
 
 from sensecert.datasets import Dataset, DatasetError
 from sensecert.errors import InvalidRequestError
-from sensecert.files.folders import claimed_folder, remove_if_empty, require_free, scratch_in, writing_to
+from sensecert.files.folders import require_free, scratch_in, writing_to
 from sensecert.files.printing import printable
 from sensecert.fitting import HOLD_OUT_ONE_IN, Fit, FitSettings, fit_pipeline, require_reach
 from sensecert.inputs import Tensor
@@ -22,9 +22,10 @@ from sensecert_export.finishing.onnx_export import export_pipeline
 from sensecert_export.folding import fold_pipeline, listed_worlds
 from sensecert_export.identity import fingerprint, run_identity
 from sensecert_export.knowledge import Knowledge
-from sensecert_export.logic.weak_labels import SCHEDULES, train_in_stages
+from sensecert_export.logic.weak_labels import train_in_stages
+from sensecert_export.networks import output_shape
 from sensecert_export.pairing import pair_pipeline, require_few_classes
-from sensecert_export.steps.checkpoint import Checkpoint
+from sensecert_export.steps.checkpoint import RUNS, Checkpoint, resumable
 from sensecert_export.training import Training, best_device, train
 from sensecert_reasoning import MarkovNetwork, canonical_atom, parse_program
 from sensecert_reasoning.arrays import Bools
@@ -33,8 +34,6 @@ from sensecert_reasoning.learning import assign_folds
 log = logging.getLogger(__name__)
 
 HELD_BACK = 3000  # about the most examples to hold back: enough to fit three numbers an atom
-MARKER = "training.json"
-RUNS = ("first", "second")  # the second is on all the data
 
 
 @dataclass(frozen=True)
@@ -80,9 +79,7 @@ def train_pipeline(
         rules = parse_program(knowledge.rules).ground(sensed=knowledge.atoms)
         listed_worlds(MarkovNetwork(rules, knowledge.atoms), out.name)
     extra = _unlabelled_inputs(unlabelled, data, training)
-    are_images = data.spec.shape[:-2] in ((1,), (3,)) and data.spec.range == (0, 1)
-    if training.augmentation and not are_images:
-        raise InvalidRequestError(f"augmentation needs images [channels, H, W] in [0, 1]; found {data.spec}")
+    training.require_suitable(data.spec)
     if knowledge.interior:
         log.info(
             "no sensor for %s: the hard rules do not make them true for one class and false for another",
@@ -92,14 +89,12 @@ def train_pipeline(
     held = _hold_back(data) if finishing.fit and knowledge.attributes else ~everything
     if held.any() and not folds:
         require_reach(len(knowledge.atoms), finishing.samples, settings)
-    states = out.with_name(f"{out.name}.partial")
     identity = run_identity(data, knowledge, network, training) | asdict(finishing)
     identity["unlabelled"] = fingerprint(extra)
-    checkpoints = {run: Checkpoint(states / f"{run}.pt") for run in RUNS}
 
     def trained(rows: Bools, folder: Path) -> tuple[nn.Module, Path]:
         log.info("training on %d examples (%s)", rows.sum(), best_device())
-        fresh, checkpoint = copy.deepcopy(network), checkpoints[folder.name]
+        fresh, checkpoint = copy.deepcopy(network), Checkpoint(states / f"{folder.name}.pt")
         inputs, labels = torch.from_numpy(data.inputs[rows]), torch.from_numpy(data.labels[rows])
         worlds, method = torch.from_numpy(knowledge.truth), train_in_stages if training.weak_labels else train
         method(fresh, inputs, labels, worlds, training, checkpoint, torch.from_numpy(extra))
@@ -109,7 +104,7 @@ def train_pipeline(
                 folder, printable(out.name), fresh, knowledge, data.spec, training.sigma
             )
 
-    with claimed_folder(states, MARKER, identity), scratch_in(states) as scratch:
+    with resumable(out, identity) as states, scratch_in(states) as scratch:
         fit = None
         fresh, folder = trained(~held, scratch / RUNS[0])
         pipeline = load_pipeline(folder)
@@ -136,12 +131,6 @@ def train_pipeline(
             pair_pipeline(folder, out, trust, rules=knowledge.rules is not None, ties=False)
         else:
             (fold_pipeline if finishing.fold else write_pipeline)(folder, out, trust)
-        stages = range(len(SCHEDULES.get(str(training.weak_labels), ())))
-        for checkpoint in checkpoints.values():
-            for state in (checkpoint, *map(checkpoint.stage, stages)):
-                state.path.unlink(missing_ok=True)
-        (states / MARKER).unlink()
-    remove_if_empty(states)
     return fit
 
 
@@ -150,9 +139,7 @@ def _require_a_match(data: Dataset, knowledge: Knowledge, network: nn.Module) ->
         raise DatasetError(f"the data's classes are {data.classes}; the knowledge has {knowledge.classes}")
     if unseen := [name for label, name in enumerate(data.classes) if label not in data.labels]:
         raise DatasetError(f"found no example of the class {unseen[0]!r}")
-    with torch.no_grad():
-        logits = copy.deepcopy(network).cpu().eval()(torch.zeros(2, *data.spec.shape))
-    if (found := getattr(logits, "shape", type(logits).__name__)) != (2, len(knowledge.atoms)):
+    if (found := output_shape(network, data.spec.shape)) != (2, len(knowledge.atoms)):
         raise InvalidRequestError(
             f"for a batch of 2 the network gave {found}; expected one tensor [2, {len(knowledge.atoms)}], "
             f"with the {len(knowledge.classes)} classes and then {list(knowledge.attributes)}"

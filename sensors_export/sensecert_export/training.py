@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from sensecert.errors import InvalidRequestError
+from sensecert.inputs import InputSpec
 from sensecert_export.losses import Batch, Consistency, CrossEntropy, LossTerm
 from sensecert_export.steps.augmentation import Augmentation
 from sensecert_export.steps.checkpoint import Checkpoint
@@ -78,6 +79,21 @@ class Training:
         if self.batch * self.draws < 2:
             raise InvalidRequestError("batch and draws are both 1; batch norm needs two copies or more")
 
+    def copies(self, plain: Tensor, may_mirror: Tensor | None = None) -> Tensor:
+        """Augmented and noisy copies: [N, *shape] to [N, draws, *shape]."""
+        if self.augmentation:
+            never = plain.new_zeros(len(plain), dtype=torch.bool)
+            plain = self.augmentation(plain, never if may_mirror is None else may_mirror)
+        return add_noise(plain, self.noise * self.sigma, self.draws)
+
+    def loss(self, batch: Batch) -> Tensor:
+        return torch.stack([term(batch) for term in self.terms]).sum()
+
+    def require_suitable(self, spec: InputSpec) -> None:
+        are_images = spec.shape[:-2] in ((1,), (3,)) and spec.range == (0, 1)
+        if self.augmentation and not are_images:
+            raise InvalidRequestError(f"augmentation needs images [channels, H, W] in [0, 1]; found {spec}")
+
 
 def best_device() -> torch.device:
     return torch.device("cuda" if torch.cuda.is_available() else "cpu")
@@ -98,52 +114,65 @@ def train(
     `training.logic` sees a second batch, drawn from `inputs` and `unlabelled` together.
     """
     device = best_device()
-    on_gpu = device.type == "cuda"
     inputs, labels, worlds = inputs.to(device), labels.to(device), worlds.to(device, torch.float32)
     symmetric = torch.isin(labels, labels.new_tensor(training.symmetric))
-    truth = worlds[labels]
-    layout = torch.channels_last if inputs.ndim == 4 else torch.preserve_format
+    truth, precision = worlds[labels], precision_for(inputs, training)
+    pool = inputs if unlabelled is None or not training.logic else torch.cat([inputs, unlabelled.to(device)])
+
+    def loss(progress: float) -> Tensor:
+        rows = torch.randint(len(inputs), (training.batch,), device=device)
+        noisy = training.copies(inputs[rows], symmetric[rows])
+        with precision:
+            logits = score(network, noisy)
+        total = training.loss(Batch(noisy, logits, truth[rows], worlds))
+        if training.logic:
+            plain = pool[torch.randint(len(pool), (training.batch,), device=device)]
+            total = total + training.logic(Lesson(network, plain, training.copies(plain), worlds, progress))
+        return total
+
+    recordable = training.cuda_graph and not training.logic
+    minimise(loss, network, training, checkpoint, images=inputs.ndim == 4, recordable=recordable)
+
+
+def minimise(
+    loss: Callable[[float], Tensor],
+    network: nn.Module,
+    training: Training,
+    checkpoint: Checkpoint | None,
+    *,
+    images: bool,
+    recordable: bool,
+) -> None:
+    """Takes the steps of `training`. `loss` draws a batch, and is told the progress, from 0 to 1."""
+    device = best_device()
+    on_gpu = device.type == "cuda"
+    layout = torch.channels_last if images else torch.preserve_format
     network.to(device, memory_format=layout).train()  # type: ignore[call-overload]
     optimisers = optimisers_for(network, training.optimiser, training.weight_decay, on_gpu)
     start = checkpoint.restore(network, optimisers) if checkpoint else 0
     rate = torch.zeros((), device=device)  # a tensor, so that a recorded graph sees it change
     for optimiser in optimisers:
         optimiser.param_groups[0]["lr"] = rate
-    bfloat16 = training.bfloat16 and _suits_bfloat16(inputs, training.sigma)
-
-    pool = inputs if unlabelled is None or not training.logic else torch.cat([inputs, unlabelled.to(device)])
-
-    def copies(plain: Tensor, may_mirror: Tensor) -> Tensor:
-        varied = training.augmentation(plain, may_mirror) if training.augmentation else plain
-        return add_noise(varied, training.noise * training.sigma, training.draws)
+    progress = 0.0
 
     def step() -> Tensor:
-        rows = torch.randint(len(inputs), (training.batch,), device=device)
-        noisy = copies(inputs[rows], symmetric[rows])
-        with torch.autocast(device.type, torch.bfloat16, enabled=bfloat16, cache_enabled=False):
-            logits = score(network, noisy)
-        batch = Batch(noisy, logits, truth[rows], worlds)
-        loss = torch.stack([term(batch) for term in training.terms]).sum()
-        if training.logic:
-            plain = pool[torch.randint(len(pool), (training.batch,), device=device)]
-            noisy = copies(plain, symmetric.new_zeros(training.batch))
-            loss = loss + training.logic(Lesson(network, plain, noisy, worlds, progress))
+        found = loss(progress)
         network.zero_grad()
-        torch.autograd.backward(loss)
+        torch.autograd.backward(found)
         for optimiser in optimisers:
             optimiser.step()
-        return loss.detach()
+        return found.detach()
 
     # Recording runs a few steps first. The rate is still 0, so they leave the weights alone.
-    record = on_gpu and training.cuda_graph and not training.logic and start < training.steps
+    record = on_gpu and recordable and start < training.steps
     run_step = _recorded(step) if record else step
     began = reported = time.monotonic()
     for done in range(start + 1, training.steps + 1):
         progress = (done - 0.5) / training.steps
         rate.fill_(training.learning_rate * min(progress / WARM_UP, (1 + math.cos(math.pi * progress)) / 2))
-        loss = run_step()
+        latest = run_step()
         if done == training.steps or time.monotonic() - reported >= REPORT_SECONDS:
-            if not math.isfinite(value := loss.item()):
+            if not math.isfinite(value := latest.item()):
                 raise InvalidRequestError(f"the loss is {value} at step {done}; lower the learning rate")
             if checkpoint:
                 checkpoint.save(network, optimisers, done)
@@ -165,10 +194,13 @@ def score(network: nn.Module, noisy: Tensor) -> Tensor:
     return logits.float().reshape(*noisy.shape[:2], -1)
 
 
-def _suits_bfloat16(inputs: Tensor, sigma: float) -> bool:
-    """Whether the hardware has instructions for it, and the inputs would keep their detail."""
+def precision_for(inputs: Tensor, training: Training) -> torch.autocast:
+    """bfloat16, if the hardware has instructions for it and the inputs would keep their detail."""
     native = inputs.is_cuda or torch.cpu.get_capabilities().get("avx512_bf16", False)
-    return bool(native and max(inputs.max(), -inputs.min()) <= BFLOAT16_SIGMAS * sigma)
+    suits = bool(native and max(inputs.max(), -inputs.min()) <= BFLOAT16_SIGMAS * training.sigma)
+    return torch.autocast(
+        inputs.device.type, torch.bfloat16, training.bfloat16 and suits, cache_enabled=False
+    )
 
 
 @contextmanager

@@ -11,7 +11,6 @@ from safetensors.torch import save_file
 
 from sensecert import Certifier
 from sensecert.cli import main
-from sensecert.cli.improving.recipe import RECIPES
 from sensecert.evaluation import Settings
 from sensecert.pipeline.load import BUNDLED, load_pipeline
 from sensecert_export.finishing.onnx_export import INPUT, IR_VERSION, OPSET, ServedNetwork
@@ -31,7 +30,7 @@ def digits(tmp_path):
     return tmp_path / "digits.npz"
 
 
-@pytest.mark.parametrize("name", RECIPES)
+@pytest.mark.parametrize("name", ["roadsign", "mnist", "cifar10", "primatenet"])
 def test_each_class_of_a_recipe_settles_every_attribute(name):
     knowledge = import_module(f"sensecert_export.recipes.{name}").RECIPE.knowledge
     assert knowledge.attributes

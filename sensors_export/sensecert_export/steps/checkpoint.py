@@ -3,7 +3,8 @@
 import io
 import logging
 import pickle
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,9 +12,25 @@ import torch
 from torch import nn
 from torch.optim import Optimizer
 
-from sensecert.files.folders import OutputError, replacing
+from sensecert.files.folders import OutputError, claimed_folder, remove_if_empty, replacing
 
 log = logging.getLogger(__name__)
+
+MARKER = "training.json"
+RUNS = ("first", "second")  # the second is on all the data
+
+
+@contextmanager
+def resumable(out: Path, identity: Mapping[str, object]) -> Iterator[Path]:
+    """Claims `out`.partial for a run's checkpoints, and removes them once the block has succeeded."""
+    states = out.with_name(f"{out.name}.partial")
+    with claimed_folder(states, MARKER, identity):
+        yield states
+        for run in RUNS:
+            for state in (states / f"{run}.pt", *states.glob(f"{run}-[0-9].pt")):
+                state.unlink(missing_ok=True)
+        (states / MARKER).unlink()
+    remove_if_empty(states)
 
 
 @dataclass(frozen=True)

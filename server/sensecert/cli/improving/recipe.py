@@ -16,7 +16,14 @@ RECIPES = {
     "mnist": "MNIST, with constructed attributes.",
     "cifar10": "CIFAR-10, with constructed attributes.",
     "words": "Five-digit codes, generated from MNIST.",
+    "sums": "Sums of two numbers in MNIST's digits, learnt from the sums alone.",
     "primatenet": "Eighteen primates, from ImageNet's class folders.",
+}
+# A recipe with options of its own is a function of them.
+OWN_OPTIONS = {
+    "sums": [
+        click.Option(["--digits"], type=click.IntRange(1, 100), default=4, help="The digits in each number.")
+    ]
 }
 FEW_LABELS = ("baseline", "distil", "dl2", "mined", "distil-no-rules")
 
@@ -41,7 +48,10 @@ def recipe() -> None:
 
 
 def _image_recipe(name: str) -> click.Command:
-    @click.command(name, help=f"{RECIPES[name]}\n\nTrains on TRAIN and evaluates on TEST. Repeat to resume.")
+    own = OWN_OPTIONS.get(name, [])
+    about = f"{RECIPES[name]}\n\nTrains on TRAIN and evaluates on TEST. Repeat to resume."
+
+    @click.command(name, help=about, params=list(own))
     @click.argument("train", type=PATH)
     @click.argument("test", type=PATH)
     @options.out_folder
@@ -51,7 +61,9 @@ def _image_recipe(name: str) -> click.Command:
     @click.option("--samples", type=COUNT, help="Noisy copies of each test input; by default the recipe's.")
     @click.option("--limit", type=COUNT, help="Evaluate on a random subset of TEST of this size.")
     @folding
-    @click.option("--no-rules", is_flag=True, help="Train a baseline: a class sensor and nothing else.")
+    @click.option(
+        "--no-rules", is_flag=True, help="Train a baseline: the sensor of the answer and nothing else."
+    )
     @options.workers
     def command(train: Path, test: Path, out: Path, no_rules: bool, **given: Any) -> None:
         def chosen(*names: str) -> dict[str, Any]:
@@ -61,12 +73,12 @@ def _image_recipe(name: str) -> click.Command:
 
         with using_pytorch(given["workers"]):
             from sensecert.evaluation.report import as_text
-            from sensecert_export.knowledge import Knowledge
 
-            usual = import_module(f"sensecert_export.recipes.{name}").RECIPE
+            module = import_module(f"sensecert_export.recipes.{name}")
+            usual = module.recipe(*(given[str(option.name)] for option in own)) if own else module.RECIPE
             wanted = replace(
                 usual,
-                knowledge=Knowledge.of(usual.knowledge.classes) if no_rules else usual.knowledge,
+                knowledge=usual.knowledge.without_rules() if no_rules else usual.knowledge,
                 training=replace(usual.training, **chosen("sigma", "steps", "optimiser")),
                 finishing=replace(usual.finishing, **chosen("fold", "pair")),
                 evaluation=replace(usual.evaluation, **chosen("samples", "limit")),

@@ -1,10 +1,12 @@
 """`sensecert train`."""
 
+import math
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
+from click.core import ParameterSource
 
 from sensecert.cli import options, report
 from sensecert.cli.improving.pytorch import OPTIMISERS, SEED, folding, using_pytorch
@@ -13,8 +15,12 @@ from sensecert.errors import InvalidRequestError, as_invalid_request
 from sensecert.files.text import read_text
 
 if TYPE_CHECKING:
+    from sensecert.datasets import Dataset
     from sensecert_export.knowledge import Knowledge
     from sensecert_export.training import Training
+
+FOR_CLASSES: tuple[str, ...] = ("separate", "parts", "fit", "radii", "retrain", "fold", "pair")
+FOR_CLASSES += ("unlabelled", "logic", "constraints", "search_radius")
 
 
 def _part(text: str) -> tuple[tuple[str, ...], tuple[slice, ...]]:
@@ -29,6 +35,16 @@ def _part(text: str) -> tuple[tuple[str, ...], tuple[slice, ...]]:
 @click.command(short_help="Train a pipeline from labelled inputs and rules.")
 @click.argument("data", type=PATH)
 @click.option("--rules", type=PATH, help="A rules file. Its hard rules give each class's attributes.")
+@click.option(
+    "--tiles",
+    metavar="PREDICATE",
+    help="Train one network for all tiles of the input. The rules declare them, as in Digit(place, value!).",
+)
+@click.option(
+    "--answer",
+    metavar="PREDICATE",
+    help="With --tiles, the predicate whose values label DATA; by default the tiles' own.",
+)
 @options.out_folder
 @click.option(
     "--sigma", required=True, type=float, help="The noise's standard deviation; pixels run from 0 to 1."
@@ -63,7 +79,7 @@ def _part(text: str) -> tuple[tuple[str, ...], tuple[slice, ...]]:
 )
 @click.option("--augment", is_flag=True, help="Vary the pose and lighting of images.")
 @click.option("--steps", type=COUNT, default=3000, help="The number of training steps.")
-@click.option("--batch", type=COUNT, default=128, help="Examples in each step.")
+@click.option("--batch", type=COUNT, default=128, help="Examples in each step; with --tiles, tiles.")
 @click.option("--draws", type=COUNT, default=4, help="Noisy copies of each example in a step.")
 @click.option("--optimiser", type=OPTIMISERS, default="muon", help="The optimiser.")
 @click.option("--learning-rate", default=6e-3, help="The peak learning rate.")
@@ -94,6 +110,7 @@ def train(data: Path, rules: Path | None, out: Path, class_map: dict[str, str] |
 
     DATA takes the same layouts as in `sensecert fit`. Repeat the command to resume after an interruption.
     """
+    _check_tile_options(rules, given)
     with using_pytorch(given["workers"]):
         import torch
 
@@ -121,6 +138,10 @@ def train(data: Path, rules: Path | None, out: Path, class_map: dict[str, str] |
         dataset = load_dataset(
             data, given["shape"] and InputSpec(given["shape"], (0.0, 1.0)), rename=class_map
         )
+        if given["tiles"]:
+            assert rules is not None
+            _train_reader(dataset, rules, training, out, given)
+            return
         knowledge = Knowledge.of(dataset.classes, read_text(rules) if rules else None, str(rules))
         training = _with_logic(training, knowledge, logic, given)
         unlabelled = given["unlabelled"] and load_unlabelled(given["unlabelled"], dataset.spec)
@@ -140,6 +161,42 @@ def train(data: Path, rules: Path | None, out: Path, class_map: dict[str, str] |
         click.echo(f"Certified % of {len(fit.held_out):,} examples held out of the fit:")
         rows = {"with knowledge": fit.after, "class sensor alone": fit.class_sensor_alone}
         report.accuracies(finishing.radii, rows)
+    report.wrote(out)
+
+
+def _check_tile_options(rules: Path | None, given: dict[str, Any]) -> None:
+    if not given["tiles"]:
+        if given["answer"]:
+            raise click.UsageError("--answer needs --tiles, the predicate that the network is to report")
+        return
+    if rules is None:
+        raise click.UsageError("--tiles needs --rules, which declare its predicate")
+    context = click.get_current_context()
+    for option in context.command.params:
+        name = str(option.name)
+        if (
+            name in FOR_CLASSES
+            and given[name]
+            and context.get_parameter_source(name) != ParameterSource.DEFAULT
+        ):
+            raise click.UsageError(f"{option.opts[0]} needs classes, so it does not go with --tiles")
+
+
+def _train_reader(
+    data: "Dataset", rules: Path, training: "Training", out: Path, given: dict[str, Any]
+) -> None:
+    import torch
+
+    from sensecert_export.networks import reader_network
+    from sensecert_export.reading import Reading
+    from sensecert_export.tiles.trainer import train_reader
+    from sensecert_export.trunks import TRUNKS
+
+    reading = Reading.of(read_text(rules), given["tiles"], given["answer"], str(rules))
+    torch.manual_seed(given["seed"])
+    network = reader_network(reading, data.spec.shape, TRUNKS[given["network"]])
+    examples = math.ceil(training.batch / math.prod(reading.grid))
+    train_reader(data, reading, network, replace(training, batch=examples), out)
     report.wrote(out)
 
 
