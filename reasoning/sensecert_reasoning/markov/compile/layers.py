@@ -7,7 +7,12 @@ from itertools import groupby
 from math import fsum, inf
 
 from sensecert_reasoning.language.rules import Atom, Count, Rule
-from sensecert_reasoning.markov.compile.ordering import RulesOf, candidate_orders, rules_of_atoms
+from sensecert_reasoning.markov.compile.ordering import (
+    RulesOf,
+    candidate_orders,
+    order_of_groups,
+    rules_of_atoms,
+)
 from sensecert_reasoning.markov.compile.residuals import FALSE, TRUE, Residuals, WorkLimitError
 from sensecert_reasoning.timing import checking, checkpoint
 
@@ -16,7 +21,7 @@ MAX_WORK = 2_000_000
 _OPERANDS_A_STEP = 8
 # A layer this cheap is no reason to try another order.
 _CHEAP_LAYER = 100
-# A layer's table is square in its atoms, so a long exclusive run is cut.
+# A layer's work can be square in its atoms, so most orders cut a long exclusive run.
 _MAX_LAYER_ATOMS = 64
 
 # (source state, choice, target state, penalty of the soft rules that this decides)
@@ -52,7 +57,11 @@ def race(rules: Sequence[Rule], atoms: Sequence[str], total_work: float = inf) -
     """Compiles in several orders in turn, always advancing the cheapest so far, until one finishes."""
     rules_of, groups = rules_of_atoms(rules), _exclusive_groups(rules)
     orders = candidate_orders(rules, rules_of, atoms, groups)
-    racing = [_Builder(rules, rules_of, order, _layer_sizes(groups, order)) for order in orders]
+    plans = [(order, _layer_sizes(groups, order, _MAX_LAYER_ATOMS)) for order in orders]
+    if groups:
+        order = order_of_groups(rules, rules_of, atoms, groups)
+        plans.append((order, _layer_sizes(groups, order, len(order))))
+    racing = [_Builder(rules, rules_of, order, iter(sizes)) for order, sizes in dict.fromkeys(plans)]
     work, failures = 0, []
     while racing:
         builder = min(racing, key=lambda b: b.excess)
@@ -108,19 +117,25 @@ class _Builder:
         choices: dict[frozenset[_Open], dict[int, tuple[list[_Open], float]]] = {}
         targets: dict[frozenset[_Open], int] = {}
         edges: list[Edge] = []
+        edge_work = 4 + max(min(len(span), _MAX_LAYER_ATOMS) // 2, len(span) // 8)
         for source, state in enumerate(self.states):
             checkpoint()
             touched = frozenset(entry for entry in state if first[entry[1]] < span.stop)
             if touched not in choices:
                 choices[touched] = self._choices(touched, span)
             kept = state - touched
+            reached: dict[tuple[_Open, ...], int] = {}  # many choices leave the same rules open
             for choice, (left, penalty) in choices[touched].items():
                 if choice in started:
                     opened, opening_penalty = started[choice]
-                    target = kept.union(left, opened)
-                    self._spend(4 + len(span) // 2 + len(target) // 4)
-                    state_number = targets.setdefault(target, len(targets))
-                    edges.append((source, choice, state_number, penalty + opening_penalty))
+                    if (added := (*left, *opened)) not in reached:
+                        target = kept.union(added)
+                        self.work += len(target) // 4
+                        reached[added] = targets.setdefault(target, len(targets))
+                    else:
+                        self.work += len(added) // 4
+                    self._spend(edge_work)
+                    edges.append((source, choice, reached[added], penalty + opening_penalty))
         self.layers.append(Layer(len(span), edges))
         self.states = list(targets)
 
@@ -181,8 +196,7 @@ def _exclusive_groups(rules: Sequence[Rule]) -> dict[str, int]:
     return group_of
 
 
-def _layer_sizes(group_of: Mapping[str, int], order: Sequence[str]) -> Iterator[int]:
+def _layer_sizes(group_of: Mapping[str, int], order: Sequence[str], most: int) -> tuple[int, ...]:
     """The lengths of the runs of atoms in `order` that one hard rule makes mutually exclusive."""
-    for _, run in groupby(order, key=lambda name: group_of.get(name, name)):
-        length = len(list(run))
-        yield from (min(_MAX_LAYER_ATOMS, left) for left in range(length, 0, -_MAX_LAYER_ATOMS))
+    runs = (len(list(run)) for _, run in groupby(order, key=lambda name: group_of.get(name, name)))
+    return tuple(min(most, left) for length in runs for left in range(length, 0, -most))

@@ -51,8 +51,20 @@ def candidate_orders(
     return list(dict.fromkeys(tuple(dict.fromkeys((*start, *written, *atoms))) for start in checking(starts)))
 
 
+def order_of_groups(
+    rules: Sequence[Rule], rules_of: RulesOf, atoms: Sequence[str], group_of: Mapping[str, int]
+) -> tuple[str, ...]:
+    """Outwards from the largest exclusive set, with each set in one piece: for lexicons, and for chains."""
+    sizes = Counter(group_of.values())
+    roots = sorted(group_of, key=lambda name: -sizes[group_of[name]])
+    pieces: defaultdict[int | str, list[str]] = defaultdict(list)
+    for name in checking(dict.fromkeys((*_spanning_forest(rules, rules_of, roots), *atoms))):
+        pieces[group_of.get(name, name)].append(name)
+    return tuple(name for piece in pieces.values() for name in piece)
+
+
 def _units_first(rules: Sequence[Rule], written: Sequence[str], group_of: Mapping[str, int]) -> list[str]:
-    """The digits of sums from the units up, column by column, so that only a carry links the columns."""
+    """Atoms outside sums, and then the digits from the units up, so that only a carry links the columns."""
     unit: dict[int | str, int] = {}
     for total in (total for rule in checking(rules) for total in totals(rule.formula) if not total.modulus):
         own: dict[int | str, int] = {}
@@ -61,9 +73,7 @@ def _units_first(rules: Sequence[Rule], written: Sequence[str], group_of: Mappin
                 digit = group_of.get(atom.name, atom.name)
                 own[digit] = gcd(own.get(digit, 0), weight)
         unit.update((digit, size) for digit, size in own.items() if digit not in unit)
-    if len(set(unit.values())) < 2:
-        return []
-    return sorted(written, key=lambda name: unit.get(group_of.get(name, name), 0))
+    return sorted(written, key=lambda name: unit.get(group_of.get(name, name), 0)) if unit else []
 
 
 def _spanning_forest(

@@ -1,7 +1,7 @@
 """What is left of a formula as its atoms are assigned in a fixed order."""
 
 from bisect import bisect_left
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from math import inf
 
@@ -75,19 +75,29 @@ class Residuals:
             return FALSE, {self.first[number]: TRUE}
         operands, least, most = self._counts[number]
         touched = bisect_left(operands, end, key=self.first.__getitem__)
-        parts, rest = [self.branches(operand, end) for operand in operands[:touched]], operands[touched:]
+        rest = operands[touched:]
 
         @cache
         def left(*fresh: int) -> int:
             return self._count(fresh, rest, least, most)
 
-        def left_with(position: int) -> int:
-            fresh = (changed.get(position, default) for default, changed in parts)
-            return left(*(operand for operand in fresh if operand != FALSE))
+        changed = {at: left(*alive.values()) for at, alive in self._survivors(operands[:touched], end)}
+        return changed.pop(end), changed
 
-        positions = {position for _, changed in parts for position in changed}
-        self.work += len(positions) * touched
-        return left_with(end), {position: left_with(position) for position in positions}
+    def _survivors(self, operands: Sequence[int], end: int) -> Iterator[tuple[int, dict[int, int]]]:
+        """By the true atom's position, with `end` for none: what is left of each operand that is not false."""
+        defaults: dict[int, int] = {}
+        changes: dict[int, dict[int, int]] = {end: {}}
+        for index, operand in enumerate(operands):
+            default, changed = self.branches(operand, end)
+            if default != FALSE:
+                defaults[index] = default
+            for at, left in changed.items():
+                changes.setdefault(at, {})[index] = left
+        for at, change in changes.items():
+            each = sorted((defaults | change).items())
+            self._spend(len(each) if at != end else 0)
+            yield at, {index: left for index, left in each if left != FALSE}
 
     def _count(self, fresh: Iterable[int], rest: tuple[int, ...], least: int, most: int) -> int:
         """The count over `fresh` and `rest`; `rest` holds no constant and is sorted by earliest atom."""
@@ -113,10 +123,9 @@ class Residuals:
         """By the true atom's position, with `end` for none. Sums that differ only in bounds share this."""
         if addends not in self._progress:
             touched, rest = self._lists.cut(addends, end)
-            parts = [(self.branches(operand, end), weight) for operand, weight in touched]
             self._progress[addends] = {
-                at: self._added(((changed.get(at, default), w) for (default, changed), w in parts), rest)
-                for at in {end}.union(*(changed for (_, changed), _ in parts))
+                at: self._added(((left, touched[index][1]) for index, left in alive.items()), rest)
+                for at, alive in self._survivors([operand for operand, _ in touched], end)
             }
         return self._progress[addends]
 
