@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Literal
 
 from sensecert_reasoning.bayes.file import parse_bayes
 from sensecert_reasoning.bayes.network import BayesianTree
+from sensecert_reasoning.language.canonical import canonical_atom
 from sensecert_reasoning.language.parser import parse_program
 from sensecert_reasoning.language.rules import Rules
 from sensecert_reasoning.markov.bounds.search import DEFAULT_BUDGET
@@ -21,7 +22,8 @@ class RuleSource:
     """Everything that a reasoner is built from. It can be a cache key, and be sent to another process.
 
     `rules` is the text of a file, which errors call `name`, or rules that are already ground. `interior`
-    may name a predicate, which stands for all its atoms. A setting that is None takes its default.
+    may name a predicate, which stands for all its atoms, and need not name a declared one that has no
+    sensed atom. A setting that is None takes its default.
     """
 
     rules: str | Rules
@@ -53,7 +55,8 @@ class RuleSource:
                 stay_closed=query is None,
                 max_atoms=MAX_ATOMS if self.kind == "mln" else None,
             )
-            interior = interior and _with_predicates_expanded(interior, rules, set(sensed))
+            if interior is not None:
+                interior = _with_predicates_expanded(interior, rules, set(map(canonical_atom, sensed)))
         if self.kind == "psl":
             from sensecert_reasoning.soft import DEFAULT_TIE, SoftLogic  # its solver is slow to import
 
@@ -65,4 +68,8 @@ class RuleSource:
 def _with_predicates_expanded(names: Sequence[str], rules: Rules, sensed: set[str]) -> tuple[str, ...]:
     predicates = {atom: atom.partition("(")[0] for atom in rules.atoms if "(" in atom and atom not in sensed}
     atoms = [name for name in names if name not in predicates.values()]
-    return (*atoms, *(atom for atom, predicate in predicates.items() if predicate in names))
+    atoms += [atom for atom, predicate in predicates.items() if predicate in names]
+    declared = rules.database.predicates if rules.database else {}
+    unsensed = declared.keys() - {atom.partition("(")[0] for atom in sensed}
+    listed = set(map(canonical_atom, atoms))
+    return (*atoms, *(atom for atom, name in predicates.items() if name in unsensed and atom not in listed))

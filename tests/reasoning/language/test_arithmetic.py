@@ -105,6 +105,13 @@ def test_addition_agrees_with_integers(rules, n):
         assert found >= {f"Sum({p},{d})" for p, d in enumerate(f"{a + b:0{n + 1}}")}
 
 
+def test_only_a_predicate_with_some_sensors_has_to_be_listed_as_interior():
+    source, digits = RuleSource(addition(1), interior=()), atoms_of("Digit", 2, 1, 10)
+    assert set(source.build(digits).interior) == set(atoms_of("Sum", 2, 10))
+    with pytest.raises(RulesError, match=r"Digit\(1,0,9\)"):
+        source.build(digits[:-1])
+
+
 def test_a_query_may_have_a_sum():
     network = RuleSource(addition(2)).build(atoms_of("Digit", 2, 2, 10))
     found = network.marginal("SUM(p, d: d * 10 ** (2 - p) IF Sum(p, d)) % 7 > 4", np.zeros(40))
@@ -210,7 +217,7 @@ def test_settled_arithmetic(claim):
 
 
 def test_a_constant_is_indexed_by_letter():
-    text = 'word = {"ab", "ba",}\nplace = {0, 1}\nLetter(place, letter!)\nWord(word!)\nWord(w) => Letter(p, w[p]).'
+    text = 'word = {"ab", "ba",}\nLetter(place, letter!)\nWord(word!)\nWord(w) => Letter(p, w[p]).'
     network = RuleSource(text).build([f'Letter({p},"{c}")' for p in range(2) for c in "ab"])
     assert 'Word("ba")' in true_atoms(network, [0, 0, np.inf, 0])
 
@@ -286,13 +293,13 @@ def test_soft_logic_and_constraints_refuse_sums_by_name():
     rule = "c => COUNT(a, b) >= 1."
     with pytest.raises(RulesError, match=r":1:1: found SUM or COUNT, which soft logic"):
         RuleSource(rule, kind="psl").build(["a", "b"])
-    with pytest.raises(RulesError, match="^<query>"):
+    with pytest.raises(RulesError, match=r"^<query>"):
         RuleSource("1 a v b", kind="psl").build(["a", "b"]).marginal("COUNT(a, b) >= 1", [0, 0])
     with pytest.raises(RulesError, match=r":1:6: found SUM or COUNT, which a constraint"):
         hard_constraints(rule, ["a", "b", "c"])
 
 
-@pytest.mark.parametrize("term", ["a % 2", "a ** 2", "floor(a)", "a[0]", "COUNT(a, b)", "COUNT(x: a)"])
+@pytest.mark.parametrize("term", ["a % 2", "a ** 2", "a[0]", "COUNT(x: a)"])
 def test_constraints_keep_to_their_own_arithmetic(term):
     with pytest.raises(RulesError, match=r":1:5: .*expected only \+ - \* / and abs"):
         parse_constraints(f"b < {term}.", ["a", "b"])

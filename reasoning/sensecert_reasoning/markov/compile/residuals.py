@@ -85,7 +85,7 @@ class Residuals:
         return changed.pop(end), changed
 
     def _survivors(self, operands: Sequence[int], end: int) -> Iterator[tuple[int, dict[int, int]]]:
-        """By the true atom's position, with `end` for none: what is left of each operand that is not false."""
+        """By the true atom's position, with `end` for none: what is left of the operands, unless false."""
         defaults: dict[int, int] = {}
         changes: dict[int, dict[int, int]] = {end: {}}
         for index, operand in enumerate(operands):
