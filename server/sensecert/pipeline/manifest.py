@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
 from sensecert.errors import PipelineError, suggest
-from sensecert.pipeline.templates import expand
+from sensecert.pipeline.templates import expand, unfilled
 
 MAX_SENSORS = 4096  # each tile is one
 MAX_INPUT_VALUES = 1 << 24
@@ -99,9 +99,8 @@ class SensorTable(Normalising):
         if math.prod(self.tiles) > MAX_SENSORS:
             raise ValueError(f"tiles is {self.tiles}; the limit is {MAX_SENSORS:,} tiles")
         if self.kind == "categorical" and len(self.atoms_by_tile[0]) < 2:
-            if "{value}" in self.atoms[0]:
-                raise ValueError("atoms: {value} needs the key values, with two or more")
-            raise ValueError('a categorical sensor needs two atoms or more; for one, use kind = "binary"')
+            single = 'a categorical sensor needs two atoms or more; for one, use kind = "binary"'
+            raise ValueError(unfilled(self.atoms, self.tiles, self.values) or single)
         trust = {key: self.per_atom(key) for key in TRUST_KEYS}
         for key, values in trust.items():
             if len(values) != len(self.names):
@@ -152,6 +151,9 @@ class Manifest(Table):
         newer = NEWER_KEYS & self.model_fields_set.union(*(each.model_fields_set for each in self.sensors))
         if newer and self.format == 1:
             raise ValueError(f"{min(newer)}: this key needs format = 2")
+        for index, sensor in enumerate(self.sensors if self.format > 1 else ()):
+            if not (sensor.tiles or sensor.values) and (fault := unfilled(sensor.atoms, (), ())):
+                raise ValueError(f"sensors[{index}]: {fault}")
         return self
 
     @model_validator(mode="after")

@@ -14,11 +14,10 @@ _GIVEN_BY = {"tile": "tiles", "row": "tiles", "column": "tiles", "value": "value
 def expand(templates: Sequence[str], grid: Sequence[int], values: Sequence[int | str]) -> list[list[str]]:
     """The atoms of each tile of `grid`, which is empty for a sensor without tiles. Raises `ValueError`."""
     fields = {field for template in templates for field in _FIELD.findall(template)}
-    for field in sorted(fields):
-        if field not in _GIVEN_BY:
-            raise ValueError(f"atoms: unknown field {{{field}}}; {suggest(field, _GIVEN_BY)}")
-        if not (values if field == "value" else grid):
-            raise ValueError(f"atoms: {{{field}}} needs the key {_GIVEN_BY[field]}")
+    for field in sorted(fields - _GIVEN_BY.keys()):
+        raise ValueError(f"atoms: unknown field {{{field}}}; {suggest(field, _GIVEN_BY)}")
+    if fault := unfilled(templates, grid, values):
+        raise ValueError(fault)
     if values and "value" not in fields:
         raise ValueError("values: atoms has no {value} to fill")
     fills = [values if "{value}" in template else [""] for template in templates]
@@ -40,6 +39,14 @@ def expand(templates: Sequence[str], grid: Sequence[int], values: Sequence[int |
                 )
         tiles.append(atoms)
     return tiles
+
+
+def unfilled(templates: Sequence[str], grid: Sequence[int], values: Sequence[int | str]) -> str | None:
+    """The fault of a field that has nothing to fill it, if there is one."""
+    for field, key in _GIVEN_BY.items():
+        if not (values if key == "values" else grid) and any(f"{{{field}}}" in each for each in templates):
+            return f"atoms: {{{field}}} needs the key {key}"
+    return None
 
 
 def _filled(template: str, **fields: int | str) -> str:

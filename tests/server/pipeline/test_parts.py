@@ -1,3 +1,5 @@
+import tomllib
+
 import numpy as np
 import pytest
 from scipy.sparse.csgraph import connected_components
@@ -11,6 +13,9 @@ from sensecert.inputs import InputSpec
 from sensecert.pipeline.load import load_pipeline
 from sensecert.pipeline.windows import Window, overlapping, parse_slices
 from sensecert.sampling.devices.cpu import Device
+from sensecert.writing import write_pipeline
+from sensecert_export.folding import fold_pipeline
+from sensecert_reasoning import Trust
 from tests.pipelines import SIGMA, replace_in, save_linear, save_manifest, save_model
 
 DRAWS = 20_000
@@ -127,6 +132,7 @@ def test_the_gradient_of_one_tile_stays_on_that_tile(tmp_path):
         ({"atoms": ["a{tile}", "b{tile}"]}, "values: atoms has no {value}"),
         ({"values": None}, "{value} needs the key values"),
         ({"tiles": None}, "{tile} needs the key tiles"),
+        ({"tiles": None, "values": None, "kind": "binary"}, "{tile} needs the key tiles"),
         ({"values": [0, 1, 1]}, "is already in"),
         ({"values": [0, 1, 2]}, "2 columns for 3 atoms"),
         ({"scale": [1, 2, 3]}, "scale has 3 numbers for 6 atoms"),
@@ -144,3 +150,20 @@ def test_parts_need_format_2(tmp_path):
     replace_in(row(tmp_path) / "pipeline.toml", "format = 2", "format = 1")
     with pytest.raises(PipelineError, match="tiles: this key needs format = 2"):
         load_pipeline(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("scales", "written"), [([2, 3] * 3, [2, 3]), ([1, 2, 3, 4, 5, 6], [1, 2, 3, 4, 5, 6])]
+)
+def test_a_copy_keeps_the_short_form_with_a_trust_for_each_column_or_atom(tmp_path, scales, written):
+    write_pipeline(
+        row(tmp_path / "old"), tmp_path / "new", Trust(np.float64(scales), np.zeros(6), np.ones(6))
+    )
+    (table,) = tomllib.loads((tmp_path / "new/pipeline.toml").read_text())["sensors"]
+    assert table == TILED | {"tiles": 3, "scores": "logits", "scale": written}
+    assert load_pipeline(tmp_path / "new").trust.scale.tolist() == scales
+
+
+def test_folding_refuses_parts(tmp_path):
+    with pytest.raises(PipelineError, match=r"sensors\[0\]: a sensor with reads, tiles or a named input"):
+        fold_pipeline(row(tmp_path / "old"), tmp_path / "new")
