@@ -29,6 +29,8 @@ from sensecert_reasoning.regions.threat import attack_region, widened
 from sensecert_reasoning.regions.trust import Trust
 from sensecert_reasoning.timing import OutOfTimeError, time_limit
 from sensecert_reasoning.worlds.answers import Answers, Spelling
+from sensecert_reasoning.worlds.predictor import Standing, World, WorldPredictor
+from sensecert_reasoning.worlds.questions import Question
 
 __all__ = [
     "Answers",
@@ -45,6 +47,7 @@ __all__ = [
     "PartialAttack",
     "Place",
     "Program",
+    "Question",
     "Reasoner",
     "Region",
     "Rule",
@@ -52,9 +55,12 @@ __all__ = [
     "Rules",
     "RulesError",
     "Spelling",
+    "Standing",
     "Tension",
     "TooLargeError",
     "Trust",
+    "World",
+    "WorldPredictor",
     "Worlds",
     "attack_region",
     "canonical_atom",

@@ -12,7 +12,7 @@ from sensecert_reasoning.arrays import Floats
 from sensecert_reasoning.cache import CACHE
 from sensecert_reasoning.errors import Place, RulesError, unknown_atom
 from sensecert_reasoning.language.parser import parse_formula
-from sensecert_reasoning.language.rules import Atom, Rules, mentions
+from sensecert_reasoning.language.rules import Atom, Formula, Rules, mentions
 from sensecert_reasoning.markov.bounds.multipliers import Method
 from sensecert_reasoning.markov.bounds.search import DEFAULT_BUDGET
 from sensecert_reasoning.markov.compiled import CompiledRules
@@ -40,8 +40,8 @@ class MarkovNetwork:
         *,
         budget: int = DEFAULT_BUDGET,
     ) -> None:
-        self.rules, self.budget, self._index = rules, budget, rules.declared(sensed, interior)
-        self.atoms = tuple(self._index)
+        self.rules, self.budget, self.index = rules, budget, rules.declared(sensed, interior)
+        self.atoms = tuple(self.index)
         self.sensed, self.interior = self.atoms[: len(sensed)], self.atoms[len(sensed) :]
         for rule in rules:
             checkpoint()
@@ -50,7 +50,7 @@ class MarkovNetwork:
                     f"{rule.place}: found '^2', which Markov logic cannot read; "
                     "remove it, or choose the psl reasoner"
                 )
-            if not all(map(self._index.__contains__, rule.atoms)):
+            if not all(map(self.index.__contains__, rule.atoms)):
                 self._require_known(mentions(rule.formula), rule.place)
         self.compiled = CompiledRules(rules, self.atoms, len(self.sensed), {})
         self._key = object()  # stands for the network in the cache, which must not keep it alive
@@ -70,7 +70,7 @@ class MarkovNetwork:
 
         A class that the hard rules forbid has NaN throughout.
         """
-        support = [self.compiled.oracle.support(Event(self._index[name], True)) for name in classes]
+        support = [self.compiled.oracle.support(Event(self.index[name], True)) for name in classes]
         can_be_false, can_be_true = np.transpose(support, (2, 0, 1))
         return np.where(can_be_false == can_be_true, np.nan, can_be_true)
 
@@ -95,8 +95,19 @@ class MarkovNetwork:
 
     def decision(self, classes: Sequence[str]) -> Decision:
         """The choice among two or more atoms, which may be interior and need not be exclusive."""
+        return Decision(self.compiled, self.indices(classes), self.budget)
+
+    def indices(self, classes: Sequence[str]) -> list[int]:
+        """Where these atoms are in `atoms`."""
         self._require_known(map(Atom, classes), "classes")
-        return Decision(self.compiled, [self._index[name] for name in classes], self.budget)
+        return [self.index[name] for name in classes]
+
+    def formula(self, query: str) -> Formula:
+        """A query as a ground formula over `atoms`."""
+        place = Place("<query>")
+        formula = parse_formula(query, place.source, self.rules)
+        self._require_known(mentions(formula), place)
+        return formula
 
     @contextmanager
     def _query(self, query: str, method: Method | None) -> Iterator[tuple[CompiledRules, int]]:
@@ -107,8 +118,8 @@ class MarkovNetwork:
                 network._query(query, method) as found,
             ):
                 yield found
-        elif query in self._index:
-            yield self.compiled, self._index[query]
+        elif query in self.index:
+            yield self.compiled, self.index[query]
         else:
             with CACHE.use((self._key, query), partial(self._compile_query, query), method) as (model, atom):
                 yield model or self.compiled, atom
@@ -120,16 +131,14 @@ class MarkovNetwork:
 
     def _compile_query(self, query: str) -> tuple[CompiledRules | None, int]:
         """A query that is more than one atom is compiled with the rules, as an extra atom."""
-        place = Place("<query>")
-        formula = parse_formula(query, place.source, self.rules)
-        self._require_known(mentions(formula), place)
+        formula = self.formula(query)
         if isinstance(formula, Atom):
-            return None, self._index[formula.name]
+            return None, self.index[formula.name]
         # The query's own text is a name that no atom has.
         return CompiledRules(self.rules, self.atoms, len(self.sensed), {query: formula}), len(self.atoms)
 
     def _require_known(self, atoms: Iterable[Atom], place: Place | str) -> None:
         for atom in atoms:
             checkpoint()
-            if atom.name not in self._index:
+            if atom.name not in self.index:
                 raise unknown_atom(atom.name, self.atoms, atom.place or place)

@@ -1,0 +1,109 @@
+"""One world with the answer, the *witness*, against all worlds with another. docs/proofs/worlds.md has why.
+
+A rival's path leaves the witness's in *detours*. Undoing one gives another world, so the rival can be the
+best world only if none of its detours loses score. A detour that is `gap` behind, and whose atoms in part p
+can gain at the rate c_p, needs a squared movement of gap^2 / sum(c_p^2). That sum is its `spread`.
+"""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from sensecert_reasoning.arrays import EPSILON, Bools, Floats, Ints
+from sensecert_reasoning.worlds.questions import Question, Rivals
+from sensecert_reasoning.worlds.trellis import NO_PART, Trellis
+
+
+class Exposure(NamedTuple):
+    """How each atom's weight [atoms] can turn against the witness: down where it is true there, else up."""
+
+    weight: Floats  # the worst that it may be at the input itself
+    rate: Floats  # the most that it changes for each sigma that its part moves
+    extreme: Floats  # the worst that it can be anywhere
+
+
+class Piece(NamedTuple):
+    """A stage, as one of those that read its part."""
+
+    part: int
+    opens: bool
+    closes: bool
+    slot: int  # parts that are open at the same time have different slots
+    settled: bool  # whether no part is open after it, so that earlier and later detours share no part
+
+
+def pieces_of(trellis: Trellis) -> list[Piece]:
+    left, pieces = Counter(trellis.part.tolist()), []
+    slots: dict[int, int] = {}
+    for part in trellis.part.tolist():
+        opens = part not in slots
+        slot = slots.setdefault(part, min(set(range(len(slots) + 1)).difference(slots.values())))
+        left[part] -= 1
+        if closes := part == NO_PART or not left[part]:
+            del slots[part]
+        pieces.append(Piece(part, opens, closes, slot, not slots))
+    return pieces
+
+
+@dataclass(frozen=True, eq=False)
+class Contest:
+    """What each arc [arcs] of the rivals' graph does to a detour. Gaps are rounded down, and rates up."""
+
+    rivals: Rivals
+    gap: Floats
+    replaced_gap: Floats  # if its part is wholly replaced
+    rate: Floats
+    reach: Floats  # [stages]; no rival's rate in the stage's part is larger
+    needed: Bools  # false where some other rival has only a few of the same detours
+    home: Bools  # [nodes], on the witness's path in the trellis
+
+    @staticmethod
+    def of(trellis: Trellis, question: Question, witness: Ints, exposure: Exposure) -> "Contest":
+        rivals, own = question.rivals(trellis, witness), witness[trellis.stage_of]
+        signed = np.where(trellis.world(witness), exposure.rate, -exposure.rate)
+        terms = np.stack([exposure.weight, exposure.extreme, signed], axis=1)
+        sums, penalty = trellis.true @ np.hstack([terms, np.abs(terms)]), trellis.penalty[:, None] * [1, 1, 0]
+        scores, sizes = sums[:, :3] + penalty, sums[:, 3:] - penalty
+        # This covers the sums within a row, and those along a path. The witness's own rows stay at 0.
+        rounding = 8 * EPSILON * (len(trellis.part_of) + 16) * (own != np.arange(len(own)))[:, None]
+        gap, replaced_gap, rate = (scores[own] - scores + rounding * (sizes[own] + sizes) * [-1, -1, 1]).T
+        row = rivals.row
+        home, needed = _detours(rivals, own[row] == row)
+        return Contest(rivals, gap[row], replaced_gap[row], rate[row], _reach(trellis, rate), needed, home)
+
+
+def _reach(trellis: Trellis, rate: Floats) -> Floats:
+    """For each stage of a split part, the largest rate that any world has in that part. Elsewhere it is 0."""
+    parts, stages = np.unique(trellis.part[trellis.part != NO_PART], return_counts=True)
+    reach = np.zeros(len(trellis.part))
+    for batch in np.array_split(parts[stages > 1], len(parts) * len(rate) // (1 << 22) + 1):
+        if len(batch):
+            within = trellis.part[:, None] == batch
+            reach -= (
+                within @ trellis.graph.least(trellis.target, within[trellis.stage_of] * -rate[:, None])[0]
+            )
+    return reach
+
+
+def _detours(rivals: Rivals, follows: Bools) -> tuple[Bools, Bools]:
+    """Which nodes are home, and which arcs are needed, given those that `follows` the witness.
+
+    A rival need not be tried if it still is one with a detour undone, since that one is no harder to reach.
+    """
+    graph, target = rivals.graph, rivals.target
+    onward = np.full(graph.size, -1)
+    onward[graph.source[follows]] = target[follows]
+    onward[graph.ends] = np.arange(graph.ends.start, graph.size)
+    home = onward >= 0
+    # The witness's own nodes, and the homes from which following the witness already changes the answer.
+    own, changed = np.zeros(graph.size, dtype=np.bool_), np.zeros(graph.size, dtype=np.bool_)
+    own[0], changed[graph.ends] = True, rivals.differs
+    steps = list(zip(graph.source[follows].tolist(), target[follows].tolist(), strict=True))
+    for source, reached in steps:
+        own[reached] |= own[source]
+    for source, reached in reversed(steps):
+        changed[source] = changed[reached]
+    idle = own[target] | changed[graph.source] | (target == onward[graph.source])
+    return home, follows | ~idle

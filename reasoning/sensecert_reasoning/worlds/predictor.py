@@ -1,0 +1,137 @@
+"""The most probable world at what sensors report, and how far its answer holds."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from sensecert_reasoning.arrays import Bools, Floats, Ints
+from sensecert_reasoning.cache import CACHE
+from sensecert_reasoning.errors import RulesError, excerpt
+from sensecert_reasoning.language.canonical import quote_atom
+from sensecert_reasoning.markov.network import MarkovNetwork
+from sensecert_reasoning.worlds.contest import Contest, Exposure, pieces_of
+from sensecert_reasoning.worlds.questions import Question, Whether, WhichAtoms
+from sensecert_reasoning.worlds.search import FAR, Search
+from sensecert_reasoning.worlds.trellis import Trellis
+
+WITNESSES = 4  # the most worlds with the answer that are tried
+
+
+@dataclass(frozen=True, eq=False)
+class World:
+    """The value of every atom, the sensed ones first, and the answer that it gives to one question."""
+
+    values: Bools
+    answer: tuple[int, ...]
+    path: Ints
+
+
+class Standing(NamedTuple):
+    """The `witness`'s answer holds strictly within `distance` sigmas. That is 0 if nothing is proved."""
+
+    distance: float
+    witness: World
+    rival: World | None  # the nearest found with another answer
+    replaced: tuple[int, ...]  # the parts that were replaced for it
+
+
+class WorldPredictor:
+    """Scores a world by its soft rules, plus `scale * clip(z, -cap, cap)` for each true sensed atom.
+
+    z is a sensor's probit, which moves by at most 1 for each sigma that its part of the input moves. `parts`
+    lists each part's sensed atoms, and no two parts may share an input value. Threads may share a predictor.
+    """
+
+    def __init__(
+        self, network: MarkovNetwork, parts: Sequence[Sequence[int]], scale: Floats, cap: Floats
+    ) -> None:
+        if sorted(atom for part in parts for atom in part) != list(range(len(network.sensed))):
+            raise ValueError("parts must list each sensed atom once")
+        self.network, self._scale, self._cap = network, scale, cap
+        self._trellis = Trellis(network, parts)
+        self._pieces = pieces_of(self._trellis)
+        self._key = object()  # stands for the predictor in the cache, which must not keep it alive
+
+    def which(self, atoms: Sequence[str]) -> Question:
+        """Which of these atoms are true. An answer lists their indices in `network.atoms`."""
+        return WhichAtoms(self._trellis, self.network.indices(atoms))
+
+    def which_class(self, classes: Sequence[str]) -> Question:
+        """The same, for atoms of which the hard rules must make exactly one true."""
+        trellis, counted = self._trellis, np.zeros(len(self.network.atoms))
+        counted[self.network.indices(classes)] = 1
+        for sign, found in ((1, "no class"), (-1, "two classes or more")):
+            if trellis.graph.least(trellis.target, sign * (trellis.true @ counted))[0] != sign:
+                rule = f"exactly_one({excerpt(', '.join(map(quote_atom, classes)), 200)})."
+                raise RulesError(f"classes: the rules allow a world with {found}; add the rule {rule}")
+        return self.which(classes)
+
+    def whether(self, query: str) -> Question:
+        """Whether a formula is true. The answer is (1,) or (0,)."""
+        return CACHE.get((self._key, query), partial(self._compile, query))
+
+    def best(self, question: Question, probits: Floats) -> World:
+        """The world with the highest score at `probits` [sensed]."""
+        return self._world(question, self._trellis.best_path(self._weights(probits)))
+
+    def runner_up(self, question: Question, probits: Floats, best: World) -> tuple[World | None, float]:
+        """The best world with another answer, if there is one, and how far its score is behind."""
+        graph, target, row, differs = question.rivals(self._trellis, best.path)
+        scores = self._trellis.scores(self._weights(probits))
+        arcs, cost = graph.cheapest(target, -scores[row], np.where(differs, 0.0, np.inf))
+        rival = self._world(question, row[arcs]) if cost < np.inf else None
+        return rival, float(scores[best.path].sum() + cost)
+
+    def standing(
+        self, question: Question, best: World, bounds: Floats, moving: Bools | None = None, replaced: int = 0
+    ) -> Standing:
+        """How far `best`'s answer holds, if the probits at the input are within `bounds` [2, sensed].
+
+        Only the `moving` atoms [sensed] follow the input. Any `replaced` parts may be anything besides.
+        """
+        rates = self._scale if moving is None else self._scale * moving
+        tried = [self._stand(question, best, bounds, rates, replaced)]
+        # The best world may change while its answer stays. Then the one that takes over may hold out longer.
+        while len(tried) < WITNESSES and tried[-1].distance < FAR:
+            successor = self.best(question, self._attacked(tried[-1], bounds, rates))
+            if successor.answer != best.answer or any(
+                (successor.path == t.witness.path).all() for t in tried
+            ):
+                break
+            tried.append(self._stand(question, successor, bounds, rates, replaced))
+        return max(tried, key=lambda standing: standing.distance)
+
+    def _stand(self, question: Question, witness: World, bounds: Floats, rates: Floats, k: int) -> Standing:
+        true = witness.values[: len(rates)]
+        worst, limit = np.where(true, *bounds), np.where(true, -self._cap, self._cap)
+        is_clamped = np.where(true, worst <= limit, worst >= limit)
+        exposure = Exposure(self._weights(worst), self._padded(rates * ~is_clamped), self._weights(limit))
+        contest = Contest.of(self._trellis, question, witness.path, exposure)
+        distance, path, replaced = Search(contest, self._pieces, k).nearest()
+        return Standing(distance, witness, None if path is None else self._world(question, path), replaced)
+
+    def _attacked(self, standing: Standing, bounds: Floats, rates: Floats) -> Floats:
+        """The probits at about the point where the rival draws level. Other atoms favour the witness."""
+        distance, witness, rival, replaced = standing
+        true, part = witness.values[: len(rates)], self._trellis.part_of[: len(rates)]
+        differs = true != (rival or witness).values[: len(rates)]
+        pull = np.bincount(part, rates * differs * ~np.isin(part, replaced))
+        move = np.where(np.isin(part, replaced), np.inf, distance * pull[part] / (np.linalg.norm(pull) or 1))
+        low, high = bounds.clip(-self._cap, self._cap)
+        move[rates == 0] = 0
+        return np.where(differs, np.where(true, low - move, high + move), np.where(true, high, low))
+
+    def _compile(self, query: str) -> Question:
+        return Whether(self._trellis, self.network.formula(query), self.network.index)
+
+    def _world(self, question: Question, path: Ints) -> World:
+        return World(self._trellis.world(path), question.answer(self._trellis, path), path)
+
+    def _weights(self, probits: Floats) -> Floats:
+        return self._padded(self._scale * np.clip(probits, -self._cap, self._cap))
+
+    def _padded(self, sensed: Floats) -> Floats:
+        return np.concatenate([sensed, np.zeros(len(self.network.interior))])

@@ -1,0 +1,163 @@
+from itertools import combinations, product
+
+import numpy as np
+import pytest
+from scipy.optimize import nnls
+
+from sensecert_reasoning import MarkovNetwork, RulesError, TooLargeError, WorldPredictor, parse_rules
+from sensecert_reasoning.worlds import search
+from tests.reasoning.brute_force import Problem
+
+CAP = 4.0
+
+
+def predictor(rules, sensed, parts=None, scale=1.0):
+    network = MarkovNetwork(parse_rules(rules), sensed)
+    parts = parts or [[atom] for atom in range(len(sensed))]
+    return WorldPredictor(network, parts, scale * np.ones(len(sensed)), np.full(len(sensed), CAP))
+
+
+def distance(model, question, z, **threat):
+    z = np.array(z, float)
+    return model.standing(question, model.best(question, z), np.array([z, z]), **threat).distance
+
+
+class Case:
+    """Random rules, parts, scales and intervals, with every world listed."""
+
+    def __init__(self, seed, *, all_sensed=False):
+        self.rng = rng = np.random.default_rng(seed)
+        size = rng.integers(3, 8)
+        problem = Problem(rng, size, sensed := size - (0 if all_sensed else rng.integers(3)))
+        if rng.random() < 0.5:
+            group = rng.choice(size, 3, replace=False)
+            problem.add(
+                (f"exactly_one(x{', x'.join(map(str, group))})", problem.worlds[:, group].sum(1) == 1)
+            )
+        for _ in range(rng.integers(5)):
+            problem.add(problem.formula(2), None if rng.random() < 0.5 else round(rng.normal(0, 1.5), 2))
+        allowed = np.isfinite(problem.scores)
+        self.worlds, self.soft = problem.worlds[allowed], problem.scores[allowed].astype(float)
+        self.part = np.unique(rng.integers(rng.integers(1, 7), size=sensed), return_inverse=True)[1]
+        self.members = self.part[:, None] == np.arange(self.part.max() + 1)
+        self.scale = rng.choice([0, 0.3, 1, 1, 1, 2.5], sensed)
+        self.z = rng.normal(0, 1.5, sensed).clip(-3.5, 3.5)
+        self.bounds = self.z + rng.choice([0, 0.2]) * rng.random((2, sensed)) * [[-1], [1]]
+        self.moving, self.replaced = rng.random(sensed) < 0.9, int(rng.choice([0, 0, 1, 2]))
+        parts = [np.flatnonzero(each).tolist() for each in self.members.T]
+        self.model = WorldPredictor(problem.network(), parts, self.scale, np.full(sensed, CAP))
+        if rng.random() < 0.5 and not all_sensed:
+            text, truth = problem.formula(2)
+            self.question, self.answers = self.model.whether(text), truth[allowed, None]
+        else:
+            asked = np.flatnonzero((rng.random(size) < 0.4) | all_sensed)
+            self.question, self.answers = self.model.which([f"x{i}" for i in asked]), self.worlds[:, asked]
+        self.best = self.model.best(self.question, self.z)
+        self.own = (self.worlds == self.best.values).all(axis=1).argmax()
+        self.rivals = (self.answers != self.answers[self.own]).any(axis=1)
+        self.sensed = self.worlds[:, :sensed].astype(float)
+
+    def scores(self, z):
+        return (self.scale * z.clip(-CAP, CAP)) @ self.sensed.T + self.soft
+
+    def distance(self):
+        return self.model.standing(self.question, self.best, self.bounds, self.moving, self.replaced).distance
+
+    def attacks(self):
+        """For each rival and each choice of parts to replace: its probits before any move, and its sides."""
+        choices = combinations(range(self.members.shape[1]), min(self.replaced, self.members.shape[1]))
+        for rival, chosen in product(np.flatnonzero(self.rivals), choices):
+            side, gone = 2 * self.sensed[rival] - 1, np.isin(self.part, chosen)
+            start = np.where(gone, side * CAP, np.where(side > 0, *self.bounds[::-1]))
+            yield rival, start, side * self.moving * ~gone
+
+    def against_one_witness(self):
+        """The least movement that takes a rival level with the best world, without the clamp."""
+        least = np.inf
+        for rival, start, side in self.attacks():
+            gap = self.scores(start) @ (np.eye(len(self.worlds))[self.own] - np.eye(len(self.worlds))[rival])
+            rates = (self.scale * side * (self.sensed[rival] - self.sensed[self.own])) @ self.members
+            least = min(least, 0 if gap <= 1e-9 else gap / (np.linalg.norm(rates) or 1e-30))
+        return least
+
+
+@pytest.mark.parametrize("width", [1, 48])
+def test_no_split_of_the_budget_changes_the_answer_within_the_distance(monkeypatch, width):
+    monkeypatch.setattr(search, "WIDTHS", (width,))
+    proved = 0
+    for seed in range(250):
+        case = Case(seed)
+        assert case.scores(case.z)[case.own] == pytest.approx(case.scores(case.z).max())
+        if not (reach := min(case.distance(), 20)):
+            continue
+        proved += case.rivals.any()
+        for rival, start, side in case.attacks():
+            # The splits that are best against each other world, the nearest that beats all, and random ones.
+            rates = (case.scale * side * (case.sensed[rival] - case.sensed)) @ case.members
+            gaps = case.scores(start) - case.scores(start)[rival]
+            nearest = nnls(np.vstack([rates.T, gaps]), np.eye(rates.shape[1] + 1)[-1])[0] @ rates
+            splits = np.vstack([rates, nearest, case.rng.random((8, rates.shape[1])) ** 3])
+            splits *= reach / np.linalg.norm(splits, axis=1, keepdims=True).clip(1e-30)
+            scores = case.scores(start + side * splits[:, case.part])
+            assert (scores[:, case.rivals].max(axis=1) < scores[:, ~case.rivals].max(axis=1)).all(), seed
+    assert proved > 60
+
+
+def test_the_distance_is_exact_where_the_answer_is_the_whole_world():
+    for seed in range(150):
+        case = Case(seed, all_sensed=True)
+        assert min(case.distance(), 8) == pytest.approx(min(case.against_one_witness(), 8), rel=0.016), seed
+
+
+def test_the_distance_is_at_least_that_of_one_witness_and_the_runner_up_is_right():
+    for seed in range(150):
+        case = Case(seed)
+        assert min(case.distance(), 8) >= 0.984 * min(case.against_one_witness(), 8), seed
+        scores = case.scores(case.z)
+        rival, lead = case.model.runner_up(case.question, case.z, case.best)
+        assert lead == pytest.approx(scores[case.own] - scores[case.rivals].max(initial=-np.inf))
+        assert (rival is not None and rival.answer != case.best.answer) == case.rivals.any()
+
+
+@pytest.mark.parametrize(
+    ("query", "z", "parts", "expected"),
+    [
+        ("a v b", [2, 0.5, 0], None, np.hypot(2, 0.5)),
+        ("a v c", [2, 0, 0.5], None, np.hypot(2, 0.5)),
+        ("a v b", [-2, -0.5, 0], None, 0.5),
+        ("a ^ b", [-1, -2, 0], None, np.hypot(1, 2)),
+        ("a <=> c", [1, 0, -2], None, 1),
+        ("b", [0, 1.5, 0], [[0, 1, 2]], 1.5),
+        ("a v c", [2, 0, 0.5], [[0, 1, 2]], 2),
+        ("a", [0, 1, 1], None, 0),
+        ("a v !a", [0, 0, 0], None, np.inf),
+    ],
+)
+def test_the_world_may_change_while_a_query_holds(query, z, parts, expected):
+    model = predictor("", ["a", "b", "c"], parts)
+    assert distance(model, model.whether(query), z) == pytest.approx(expected)
+
+
+def test_an_inferred_answer_is_within_a_tenth_of_its_true_distance():
+    model = predictor("either <=> a v b.", ["a", "b"])
+    for weaker in np.linspace(0, 2, 21):
+        assert 0.9 < distance(model, model.which(["either"]), [2, weaker]) / np.hypot(2, weaker) < 1
+
+
+def test_rules_that_keep_worlds_apart_multiply_the_distance_and_outvote_replaced_parts():
+    names = [f"v{i}" for i in range(9)]
+    model = predictor("".join(f"sign <=> {name}.\n" for name in names), names)
+    found = [distance(model, model.which(["sign"]), [2] * 9, replaced=k) for k in range(4)]
+    assert found == pytest.approx([18 / 9**0.5, 12 / 8**0.5, 6 / 7**0.5, 0])
+
+
+@pytest.mark.parametrize(("rules", "found"), [("a v b.", "two classes"), ("at_most_one(a, b).", "no class")])
+def test_classes_must_be_one_to_a_world(rules, found):
+    with pytest.raises(RulesError, match=rf"{found}.*add the rule exactly_one\(a, b\)\."):
+        predictor(rules, ["a", "b"]).which_class(["a", "b"])
+
+
+def test_a_query_that_must_remember_too_much_is_refused():
+    model = predictor("", [f"x{i}" for i in range(60)])
+    with pytest.raises(TooLargeError, match="too entangled"):
+        model.whether(" ^ ".join(f"(x{i} <=> x{59 - i})" for i in range(30)))
