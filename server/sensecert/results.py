@@ -75,12 +75,28 @@ class Tension:
 
 
 @dataclass(frozen=True)
+class Change:
+    """The sensed atoms of one part of the input that are true only `before` a change, and only `after` it."""
+
+    part: int  # counted from 0, in the order of the parts' first atoms
+    before: tuple[str, ...]
+    after: tuple[str, ...]
+    replaced: bool  # whether the threat replaces the whole part
+
+
+@dataclass(frozen=True)
 class RadiusExplanation:
-    """What stops the radius from being larger."""
+    """What stops the radius from being larger.
+
+    A pipeline that decides by world gives `differences` and `corrections` in place of `corner` and
+    `tensions`. Its `rival` is empty if the threat can bring about no other label.
+    """
 
     rival: str
     corner: tuple[Witness, ...]  # every sensed atom, the most costly first
     tensions: tuple[Tension, ...]  # the rules that the sensors strain most
+    differences: tuple[Change, ...] = ()  # from the leader to the rival
+    corrections: tuple[Change, ...] = ()  # from what the sensors read to what the rules made of it
 
 
 @dataclass(frozen=True)

@@ -83,6 +83,9 @@ class Answers(Spelling):
             advice = suggestion(predicate, known, "expected one that the rules declare")
             raise RulesError(f"answer: found the unknown predicate {predicate!r}; {advice}")
         super().__init__(predicate, own, by_place=by_place)
+        facts = database.facts if database else {}
+        self.facts = frozenset(atom for atom in own if atom in facts and facts[atom].holds)
+        """The atoms that evidence makes true. A network does not have them, unless they are sensed."""
 
 
 def _written(constants: Iterable[str]) -> dict[str, str]:

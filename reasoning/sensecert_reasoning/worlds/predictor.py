@@ -50,7 +50,7 @@ class WorldPredictor:
     ) -> None:
         if sorted(atom for part in parts for atom in part) != list(range(len(network.sensed))):
             raise ValueError("parts must list each sensed atom once")
-        self.network, self._scale, self._cap = network, scale, cap
+        self.network, self.scale, self._cap = network, scale, cap
         self._trellis = Trellis(network, parts)
         self._pieces = pieces_of(self._trellis)
         self._key = object()  # stands for the predictor in the cache, which must not keep it alive
@@ -63,8 +63,9 @@ class WorldPredictor:
         """The same, for atoms of which the hard rules must make exactly one true."""
         trellis, counted = self._trellis, np.zeros(len(self.network.atoms))
         counted[self.network.indices(classes)] = 1
+        counts = np.asarray(trellis.true @ counted)
         for sign, found in ((1, "no class"), (-1, "two classes or more")):
-            if trellis.graph.least(trellis.target, sign * (trellis.true @ counted))[0] != sign:
+            if trellis.graph.least(trellis.target, sign * counts)[0] != sign:
                 rule = f"exactly_one({excerpt(', '.join(map(quote_atom, classes)), 200)})."
                 raise RulesError(f"classes: the rules allow a world with {found}; add the rule {rule}")
         return self.which(classes)
@@ -92,7 +93,7 @@ class WorldPredictor:
 
         Only the `moving` atoms [sensed] follow the input. Any `replaced` parts may be anything besides.
         """
-        rates = self._scale if moving is None else self._scale * moving
+        rates = self.scale if moving is None else self.scale * moving
         tried = [self._stand(question, best, bounds, rates, replaced)]
         # The best world may change while its answer stays. Then the one that takes over may hold out longer.
         while len(tried) < WITNESSES and tried[-1].distance < FAR:
@@ -106,7 +107,7 @@ class WorldPredictor:
 
     def _stand(self, question: Question, witness: World, bounds: Floats, rates: Floats, k: int) -> Standing:
         true = witness.values[: len(rates)]
-        worst, limit = np.where(true, *bounds), np.where(true, -self._cap, self._cap)
+        worst, limit = np.where(true, bounds[0], bounds[1]), np.where(true, -self._cap, self._cap)
         is_clamped = np.where(true, worst <= limit, worst >= limit)
         exposure = Exposure(self._weights(worst), self._padded(rates * ~is_clamped), self._weights(limit))
         contest = Contest.of(self._trellis, question, witness.path, exposure)
@@ -131,7 +132,7 @@ class WorldPredictor:
         return World(self._trellis.world(path), question.answer(self._trellis, path), path)
 
     def _weights(self, probits: Floats) -> Floats:
-        return self._padded(self._scale * np.clip(probits, -self._cap, self._cap))
+        return self._padded(self.scale * np.clip(probits, -self._cap, self._cap))
 
     def _padded(self, sensed: Floats) -> Floats:
         return np.concatenate([sensed, np.zeros(len(self.network.interior))])

@@ -52,9 +52,8 @@ class Trellis:
         self.target = np.concatenate([table.target + depths[i + 1] for i, table in enumerate(tables)])
         self.penalty = np.concatenate([table.penalty for table in tables])
         self.stage_of = np.arange(len(tables)).repeat(np.diff(starts))
-        row, atom = np.concatenate(
-            [table.true + [[starts[i]], [0]] for i, table in enumerate(tables)], axis=1
-        )
+        row = np.concatenate([table.true[0] + starts[i] for i, table in enumerate(tables)])
+        atom = np.concatenate([table.true[1] for table in tables])
         self.true = csr_array((np.ones(len(row)), (row, atom)), shape=(len(source), len(self.part_of)))
         """[rows, atoms]: 1 where the row makes the atom true."""
         self.atoms = [table.atoms for table in tables]

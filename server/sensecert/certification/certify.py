@@ -1,5 +1,7 @@
 """The one certification routine. The library, the CLI and the service differ only in the sampler."""
 
+from typing import Any
+
 from sensecert.certification.claim import Claim, Findings, P
 from sensecert.certification.confidence import Levels
 from sensecert.certification.draws import Draws
@@ -7,6 +9,7 @@ from sensecert.certification.label.claim import LabelClaim
 from sensecert.certification.pacing import Pacer
 from sensecert.certification.proof import Proof
 from sensecert.certification.stopping import plan_looks
+from sensecert.certification.world.claim import WorldClaim
 from sensecert.deadline import Stop
 from sensecert.inputs import Given
 from sensecert.pipeline.load import Pipeline
@@ -23,13 +26,19 @@ def certify(pipeline: Pipeline, sampler: Sampler, given: Given, request: Request
     they bound. So the guarantee survives any choice of label, and of the look to stop at.
     """
     draws = Draws(pipeline, sampler, given, stop)
-    claim = LabelClaim(pipeline, request)
+    with stop.reasoning():
+        claim = claim_for(pipeline, request)
     plan = plan_looks(request, pipeline.smoothing, has_deadline=stop.remaining is not None)
     levels = _split_alpha(claim, draws, plan.pilot, request.alpha)
     pacer = Pacer(claim, draws, plan.looks, levels)
     proof = pacer.draw_until(request.radius)
     findings = claim.findings(proof, pacer.budget, stop, out_of_time=draws.out_of_time)
     return _certificate(request, draws, proof, findings)
+
+
+def claim_for(pipeline: Pipeline, request: Request) -> Claim[Any]:
+    """What a request asks to have proved. Its query is compiled here, and kept for later requests."""
+    return (WorldClaim if pipeline.decides_by_world else LabelClaim)(pipeline, request)
 
 
 def _split_alpha(claim: Claim[P], draws: Draws, count: int, alpha: float) -> Levels:

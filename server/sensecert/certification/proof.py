@@ -23,6 +23,11 @@ class Proof(ABC):
     def holds(self, radius: float) -> bool:
         return radius <= self.evidence.smoothing.max_radius and self.lead(radius) > 0
 
+    @property
+    def steps(self) -> float:
+        """The steps of the decimal grid in one unit of radius."""
+        return 10.0 ** (5 - min(0, math.floor(math.log10(self.evidence.smoothing.sigma))))
+
     def rehearse(self) -> None:
         """Do a small part of the work of reporting, so that it can be timed."""
         self.holds(0.0)
@@ -42,8 +47,7 @@ class Proof(ABC):
 
         if not (above := self.lead(proved)) > 0:
             return None
-        smoothing = self.evidence.smoothing
-        steps = 10 ** (5 - min(0, math.floor(math.log10(smoothing.sigma))))  # in one unit of radius
+        smoothing, steps = self.evidence.smoothing, self.steps
         good, bad = math.floor(proved * steps), math.floor(smoothing.max_radius * steps)
         with attempt():
             if (below := tried(bad)) > 0:

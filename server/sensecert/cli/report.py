@@ -7,7 +7,7 @@ from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal
 import click
 
 from sensecert.files.printing import printable
-from sensecert.results import Certificate, Marginal, RadiusExplanation
+from sensecert.results import Certificate, Change, Marginal, RadiusExplanation
 from sensecert.storage import write_certificate
 from sensecert.threat import Threat
 
@@ -88,10 +88,19 @@ def _round(value: float, places: int, direction: str) -> str:
 
 
 def _explain(explanation: RadiusExplanation) -> Iterator[str]:
-    yield f"  closest rival: {explanation.rival}"
+    for change in explanation.corrections:
+        yield f"  the rules corrected {_changed(change)}"
+    yield f"  closest rival: {explanation.rival or 'none'}"
+    for change in explanation.differences:
+        yield f"  it changes {_changed(change)}{', by replacing it' * change.replaced}"
     for witness in explanation.corner[:SHOWN]:
         if witness.cost > 0:
             end = "high" if witness.high else "low"
             yield f"  {witness.atom} at its {end} end costs {witness.cost:.2f} of the lead"
     for tension in explanation.tensions[:SHOWN]:
         yield f"  in tension ({tension.strength:.2g}): {tension.place}: {tension.text}"
+
+
+def _changed(change: Change) -> str:
+    before, after = (", ".join(atoms) or "no atom" for atoms in (change.before, change.after))
+    return f"part {change.part} from {before} to {after}"

@@ -16,6 +16,7 @@ import numpy as np
 from sensecert.errors import PipelineError, UnknownPipelineError, blaming, suggest
 from sensecert.files.text import read_text
 from sensecert.inputs import InputSpec
+from sensecert.pipeline.deciding import Deciding
 from sensecert.pipeline.levels import describe_levels
 from sensecert.pipeline.manifest import TRUST_KEYS, InputTable, Manifest, check_manifest
 from sensecert.pipeline.sensors import Sensor, read_sensors
@@ -30,6 +31,7 @@ from sensecert_reasoning import (
     RulesError,
     RuleSource,
     Trust,
+    WorldPredictor,
     canonical_atom,
     exactly_one,
 )
@@ -65,6 +67,17 @@ class Pipeline:
         if self.decides_by_world:
             raise PipelineError(f'{self.name} has decide = "world", and this needs decide = "marginal"')
         return self.reasoner.decision(self.classes)
+
+    @cached_property
+    def deciding(self) -> Deciding:
+        """The reading of the label from the most probable world."""
+        network, sensors = self.reasoner, self.sensors
+        if not (self.decides_by_world and isinstance(network, MarkovNetwork)):
+            raise PipelineError(f'{self.name} has decide = "marginal", and this needs decide = "world"')
+        cap = np.repeat([sensor.cap for sensor in sensors], [len(sensor.names) for sensor in sensors])
+        answers = None if self.answer is None else Answers(network.rules, self.answer, network.atoms)
+        predictor = WorldPredictor(network, self.parts, self.trust.scale, cap)
+        return Deciding.of(predictor, self.classes, answers)
 
     @cached_property
     def parts(self) -> list[list[int]]:
@@ -110,9 +123,7 @@ class Pipeline:
 
     @cached_property
     def info(self) -> PipelineInfo:
-        spec, network, answers = self.input, self.reasoner, None
-        if self.answer and isinstance(network, MarkovNetwork):
-            answers = Answers(network.rules, self.answer, network.atoms)
+        spec, answers = self.input, self.deciding.answers if self.answer else None
         sensors = tuple(SensorInfo(self.atoms[s.atoms], s.categorical, s.soft) for s in self.sensors)
         return PipelineInfo(
             self.name,
@@ -177,8 +188,7 @@ def load_pipeline(location: str | Path) -> Pipeline:
     )
     # Found now, since a request that is out of time needs it. It fails if the trust contradicts the rules.
     with _blaming(path):
-        if not pipeline.decides_by_world:
-            _ = pipeline.leader_without_votes
+        _ = pipeline.deciding.undecided if pipeline.decides_by_world else pipeline.leader_without_votes
     return pipeline
 
 

@@ -774,11 +774,45 @@ class Explanation(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class Change(_message.Message):
+        """The sensed atoms of one part of the input that are true only before a change, and only after it."""
+
+        DESCRIPTOR: _descriptor.Descriptor
+
+        PART_FIELD_NUMBER: _builtins.int
+        BEFORE_FIELD_NUMBER: _builtins.int
+        AFTER_FIELD_NUMBER: _builtins.int
+        REPLACED_FIELD_NUMBER: _builtins.int
+        part: _builtins.int
+        """Counted from 0, in the order of the parts' first atoms."""
+        replaced: _builtins.bool
+        """Whether the threat replaces the whole part."""
+        @_builtins.property
+        def before(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+        @_builtins.property
+        def after(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+        def __init__(
+            self,
+            *,
+            part: _builtins.int = ...,
+            before: _abc.Iterable[_builtins.str] | None = ...,
+            after: _abc.Iterable[_builtins.str] | None = ...,
+            replaced: _builtins.bool = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "before", b"before", "part", b"part", "replaced", b"replaced"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     RIVAL_FIELD_NUMBER: _builtins.int
     CORNER_FIELD_NUMBER: _builtins.int
     TENSIONS_FIELD_NUMBER: _builtins.int
+    DIFFERENCES_FIELD_NUMBER: _builtins.int
+    CORRECTIONS_FIELD_NUMBER: _builtins.int
     rival: _builtins.str
-    """The class that comes closest to the leader."""
+    """The label that comes closest to the leader. Empty if the threat can bring about no other."""
     @_builtins.property
     def corner(self) -> _containers.RepeatedCompositeFieldContainer[Global___Explanation.Witness]:
         """Every sensed atom, the most costly first."""
@@ -787,16 +821,26 @@ class Explanation(_message.Message):
     def tensions(self) -> _containers.RepeatedCompositeFieldContainer[Global___Explanation.Tension]:
         """The most strained first."""
 
+    @_builtins.property
+    def differences(self) -> _containers.RepeatedCompositeFieldContainer[Global___Explanation.Change]:
+        """From the leader to the rival. A pipeline that decides by world has this and `corrections` alone."""
+
+    @_builtins.property
+    def corrections(self) -> _containers.RepeatedCompositeFieldContainer[Global___Explanation.Change]:
+        """From what the sensors read to what the rules made of it."""
+
     def __init__(
         self,
         *,
         rival: _builtins.str = ...,
         corner: _abc.Iterable[Global___Explanation.Witness] | None = ...,
         tensions: _abc.Iterable[Global___Explanation.Tension] | None = ...,
+        differences: _abc.Iterable[Global___Explanation.Change] | None = ...,
+        corrections: _abc.Iterable[Global___Explanation.Change] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["corner", b"corner", "rival", b"rival", "tensions", b"tensions"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["corner", b"corner", "corrections", b"corrections", "differences", b"differences", "rival", b"rival", "tensions", b"tensions"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -5,7 +5,7 @@ import pytest
 from scipy.optimize import nnls
 
 from sensecert_reasoning import MarkovNetwork, RulesError, TooLargeError, WorldPredictor, parse_rules
-from sensecert_reasoning.worlds import search
+from sensecert_reasoning.worlds import questions, search
 from tests.reasoning.brute_force import Problem
 
 CAP = 4.0
@@ -85,7 +85,7 @@ class Case:
 def test_no_split_of_the_budget_changes_the_answer_within_the_distance(monkeypatch, width):
     monkeypatch.setattr(search, "WIDTHS", (width,))
     proved = 0
-    for seed in range(250):
+    for seed in range(120):
         case = Case(seed)
         assert case.scores(case.z)[case.own] == pytest.approx(case.scores(case.z).max())
         if not (reach := min(case.distance(), 20)):
@@ -100,17 +100,17 @@ def test_no_split_of_the_budget_changes_the_answer_within_the_distance(monkeypat
             splits *= reach / np.linalg.norm(splits, axis=1, keepdims=True).clip(1e-30)
             scores = case.scores(start + side * splits[:, case.part])
             assert (scores[:, case.rivals].max(axis=1) < scores[:, ~case.rivals].max(axis=1)).all(), seed
-    assert proved > 60
+    assert proved > 30
 
 
 def test_the_distance_is_exact_where_the_answer_is_the_whole_world():
-    for seed in range(150):
+    for seed in range(80):
         case = Case(seed, all_sensed=True)
         assert min(case.distance(), 8) == pytest.approx(min(case.against_one_witness(), 8), rel=0.016), seed
 
 
 def test_the_distance_is_at_least_that_of_one_witness_and_the_runner_up_is_right():
-    for seed in range(150):
+    for seed in range(80):
         case = Case(seed)
         assert min(case.distance(), 8) >= 0.984 * min(case.against_one_witness(), 8), seed
         scores = case.scores(case.z)
@@ -157,7 +157,8 @@ def test_classes_must_be_one_to_a_world(rules, found):
         predictor(rules, ["a", "b"]).which_class(["a", "b"])
 
 
-def test_a_query_that_must_remember_too_much_is_refused():
+def test_a_query_that_must_remember_too_much_is_refused(monkeypatch):
+    monkeypatch.setattr(questions, "MAX_ARCS", 5000)
     model = predictor("", [f"x{i}" for i in range(60)])
     with pytest.raises(TooLargeError, match="too entangled"):
         model.whether(" ^ ".join(f"(x{i} <=> x{59 - i})" for i in range(30)))

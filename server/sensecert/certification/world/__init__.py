@@ -1,0 +1,1 @@
+"""The claim that the most probable world keeps its answer."""

@@ -1,0 +1,93 @@
+"""What more draws would probably show of a world's answer. Forecasts steer work; they claim nothing."""
+
+import numpy as np
+
+from sensecert.certification.claim import Budget
+from sensecert.certification.confidence import SLACK, Levels, clopper_pearson
+from sensecert.certification.evidence import Evidence
+from sensecert.certification.label.forecast import HOPE
+from sensecert.certification.stopping import plan_looks
+from sensecert.certification.world.proof import WorldProof, best_world, favourites
+from sensecert.pipeline.deciding import Deciding
+from sensecert.pipeline.load import Pipeline
+from sensecert.request import MAX_SAMPLES, Request
+from sensecert.results import Abstention, Reason
+from sensecert.sampling.votes import Votes
+from sensecert_reasoning import World
+from sensecert_reasoning.arrays import Floats
+from sensecert_reasoning.timing import attempt
+
+# Shares of alpha, beside 1 for an end that the proof uses of an atom with votes both for and against it.
+SURE = 0.1  # an end that it uses, of an atom on which the pilot was unanimous
+UNUSED = 0.02  # times the share of the atom's other end; the best world may yet change
+
+
+def likely_levels(pipeline: Pipeline, deciding: Deciding, pilot: Votes, alpha: float) -> Levels:
+    """Split `alpha` in favour of the ends that the pilot's best world needs, most of all in contested parts.
+
+    A proof uses the lower ends of that world's true atoms, and the upper ends of its false ones.
+    """
+    shares = np.ones((2, len(pipeline.atoms)))
+    if pilot.draws:
+        true = best_world(deciding, pilot).values[: len(pipeline.atoms)]
+        contested = (pilot.counts > 0) & (pilot.counts < pilot.draws)
+        shares = np.where([true, ~true], 1, UNUSED) * np.where(contested, 1, SURE)
+    return Levels(*(shares * (alpha * (1 - SLACK) / shares.sum())))
+
+
+def within_reach(proof: WorldProof, radius: float, budget: Budget) -> bool:
+    """False only if the budget would not prove `radius` on the most hopeful reading of the votes so far."""
+    distance, witness, rival, _ = proof.standing
+    hope = np.full_like(budget.levels.low, HOPE)
+    low, high = clopper_pearson(proof.evidence.votes, Levels(hope, hope))
+    # The rival may turn out to lead only if the witness is not yet proved ahead.
+    worlds = [witness] if distance or rival is None else [witness, rival]
+    hopes = (np.where(world.values[: len(low)], high, low) for world in worlds)
+    return any(_suppose(proof, frequencies, *budget).holds(radius) for frequencies in hopes)
+
+
+def explain_abstention(proof: WorldProof, budget: Budget, *, out_of_time: bool) -> Abstention:
+    """Why the proof fails, and what would help. A time limit may cut the forecasts short."""
+    votes, (draws, levels) = proof.evidence.votes, budget
+    reason, message = Reason.DEADLINE, f"the deadline allowed only {votes.draws:,} draws"
+    if not out_of_time:
+        reason, message = Reason.TOO_CLOSE, f"{proof.answer} is not provably ahead of {proof.rival or 'all'}"
+        if replaced := proof.standing.replaced:
+            message += f" when these parts are replaced: {', '.join(map(str, replaced))}"
+
+    best = needed = None
+    with attempt():
+        unanimous = _unanimous(proof.pipeline, proof.world)
+        best = _suppose(proof, unanimous, draws, levels).radius()
+        if best is None and not out_of_time and _suppose(proof, unanimous, MAX_SAMPLES, levels).holds(0.0):
+            reason = Reason.TOO_FEW_SAMPLES
+            message = f"even unanimous votes would prove nothing with {draws:,} draws at this alpha"
+
+        more = max(votes.draws, 4)
+        if votes.draws and _suppose(proof, seen := votes.counts / votes.draws, MAX_SAMPLES, levels).holds(
+            0.0
+        ):
+            while needed is None and (more := more * 4) <= MAX_SAMPLES:
+                if _suppose(proof, seen, more, levels).holds(0.0):
+                    needed = more
+                    message += f"; about {needed:,} samples may be enough"
+    return Abstention(reason, message, best or 0.0, needed)
+
+
+def ceiling(pipeline: Pipeline, request: Request) -> float:
+    """The radius that unanimous votes for one world would prove."""
+    plan, deciding = plan_looks(request, pipeline.smoothing, has_deadline=False), pipeline.deciding
+    unanimous = _unanimous(pipeline, deciding.undecided)
+    pilot, votes = (Votes(unanimous * draws, draws) for draws in (plan.pilot, plan.looks[-1].draws))
+    levels = likely_levels(pipeline, deciding, pilot, request.alpha)
+    return WorldProof(pipeline, Evidence(pipeline, votes, levels)).radius() or 0.0
+
+
+def _unanimous(pipeline: Pipeline, world: World) -> Floats:
+    return favourites(pipeline, world.values[: len(pipeline.atoms)].astype(np.float64)).astype(np.float64)
+
+
+def _suppose(proof: WorldProof, frequencies: Floats, draws: int, levels: Levels) -> WorldProof:
+    """The proof that `draws` votes with these frequencies would give."""
+    evidence = Evidence(proof.pipeline, Votes(frequencies * draws, draws), levels)
+    return WorldProof(proof.pipeline, evidence, proof.threat, proof.deciding)

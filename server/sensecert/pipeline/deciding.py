@@ -1,0 +1,77 @@
+"""How a pipeline with `decide = "world"` reads its label from the most probable world."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from sensecert.errors import as_invalid_request
+from sensecert_reasoning import Answers, Question, World, WorldPredictor
+from sensecert_reasoning.arrays import Floats
+
+
+class Lead(NamedTuple):
+    """How far the best world's score is ahead of the best with another label. It is infinite if none has."""
+
+    label: str
+    rival: str | None
+    value: float
+    slope: Floats  # [atoms]: its gradient in the probits, ignoring the clamp
+
+
+@dataclass(frozen=True, eq=False)
+class Deciding:
+    """A predictor, and what is asked of it: a `query`'s truth, a predicate's `answers`, or else a class."""
+
+    predictor: WorldPredictor
+    question: Question
+    answers: Answers | None
+    query: str | None = None
+
+    @staticmethod
+    def of(predictor: WorldPredictor, classes: Sequence[str], answers: Answers | None) -> "Deciding":
+        if answers is None:
+            return Deciding(predictor, predictor.which_class(classes), None)
+        unsettled = [atom for atom in answers.atoms if atom in predictor.network.index]
+        return Deciding(predictor, predictor.which(unsettled), answers)
+
+    def asking(self, query: str | None) -> "Deciding":
+        """The same predictor, whose label is the truth of `query` if there is one."""
+        if query is None:
+            return self
+        with as_invalid_request():
+            return replace(self, question=self.predictor.whether(query), query=query)
+
+    @cached_property
+    def undecided(self) -> World:
+        """The best world when no sensor leans either way."""
+        return self.best(np.zeros(len(self.predictor.network.sensed)))
+
+    def best(self, probits: Floats) -> World:
+        return self.predictor.best(self.question, probits)
+
+    def label(self, probits: Floats) -> str:
+        """The label if the sensors' probits were exactly these [atoms]."""
+        return self.label_of(self.best(probits))
+
+    def lead(self, probits: Floats) -> Lead:
+        best, sensed = self.best(probits), len(probits)
+        rival, value = self.predictor.runner_up(self.question, probits, best)
+        slope = self.predictor.scale * np.subtract(best.values, (rival or best).values, dtype=float)[:sensed]
+        return Lead(self.label_of(best), None if rival is None else self.label_of(rival), value, slope)
+
+    def label_of(self, world: World) -> str:
+        if self.query is not None:
+            return "true" if world.answer[0] else "false"
+        if self.answers is None:
+            return self.predictor.network.atoms[world.answer[0]]
+        return self.answers.text(self.answer_of(world) or ())
+
+    def answer_of(self, world: World) -> tuple[str, ...] | None:
+        """The predicate's true atoms, with any that are given as facts, if the label stands for them."""
+        if self.query is not None or self.answers is None:
+            return None
+        true = {self.predictor.network.atoms[atom] for atom in world.answer} | self.answers.facts
+        return tuple(atom for atom in self.answers.atoms if atom in true)
