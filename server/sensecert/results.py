@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import TYPE_CHECKING
 
-from sensecert.inputs import InputSpec
 from sensecert.threat import Threat
 
 if TYPE_CHECKING:
+    from sensecert.inputs import InputSpec
     from sensecert_reasoning import Spelling
 
 CERTIFICATE_FORMAT = 2
@@ -234,6 +234,8 @@ class PipelineInfo:
         )
 
     @property
-    def spec(self) -> InputSpec:
+    def spec(self) -> "InputSpec":
+        from sensecert.inputs import InputSpec  # the command line starts faster without NumPy
+
         named = {each.name: InputSpec(each.shape, each.range) for each in self.inputs}
         return InputSpec(self.shape, self.range, named)
