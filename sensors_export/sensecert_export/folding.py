@@ -26,11 +26,18 @@ def fold_pipeline(location: str | Path, out: Path, trust: Trust | None = None) -
 
     The copy is checked to agree with the original, unless `trust` replaces the original's.
     """
-    pipeline = load_pipeline(location)
+    pipeline = load_foldable(location)
     graph = Graph(pipeline.sensors, pipeline.input.shape)
     graph.expose(log_marginals(graph, pipeline, trust or pipeline.trust), OUTPUT, len(pipeline.classes))
     sensor = {"model": FILE, "kind": "categorical", "scores": "logits", "atoms": pipeline.classes}
     write_derived(pipeline, out, graph, FILE, {"sensors": [sensor]}, compare=trust is None)
+
+
+def load_foldable(location: str | Path) -> Pipeline:
+    pipeline = load_pipeline(location)
+    if pipeline.decides_by_world:
+        raise PipelineError(f'{pipeline.name}: a pipeline with decide = "world" cannot be folded or paired')
+    return pipeline
 
 
 def log_marginals(graph: Graph, pipeline: Pipeline, trust: Trust) -> str:

@@ -12,11 +12,11 @@ from pathlib import Path
 import numpy as np
 
 from sensecert.errors import PipelineError
-from sensecert.pipeline.load import Pipeline, load_pipeline
+from sensecert.pipeline.load import Pipeline
 from sensecert.pipeline.sensors import Sensor
 from sensecert.transforms.graphs import Graph, write_derived
 from sensecert.writing import scores_of
-from sensecert_export.folding import TINY, log_marginals
+from sensecert_export.folding import TINY, load_foldable, log_marginals
 from sensecert_reasoning import MarkovNetwork, Trust, exactly_one, quote_atom
 
 FILE, CLASSES, PAIRS = "paired.onnx", "class_scores", "pair_leads"
@@ -38,7 +38,7 @@ def pair_pipeline(
     With `ties`, two equal scores give each class half a vote. Without, the later class gets it whole, which
     would bias a model that gives all its losers one score, but the intervals are a little tighter.
     """
-    pipeline = load_pipeline(location)
+    pipeline = load_foldable(location)
     require_few_classes(len(pipeline.classes))
     own = _class_sensor(pipeline)
     if rules:

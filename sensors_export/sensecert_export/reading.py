@@ -55,10 +55,9 @@ class Reading:
 
     @property
     def interior(self) -> tuple[str, ...]:
-        """The predicates and the plain atoms that no sensor reports."""
+        """The atoms that a pipeline must list: those of no declared predicate."""
         predicates = parse_program(self.rules).predicates
-        heads = {atom: atom.partition("(")[0] for atom in self.reasoner.atoms[len(self.atoms) :]}
-        return tuple(dict.fromkeys(head if head in predicates else atom for atom, head in heads.items()))
+        return tuple(atom for atom in self.reasoner.interior if atom.partition("(")[0] not in predicates)
 
     def without_rules(self) -> Self:
         """The same tiles with nothing to join them, as a baseline whose answer is their values."""

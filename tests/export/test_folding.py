@@ -14,7 +14,7 @@ from sensecert.errors import PipelineError
 from sensecert.pipeline.load import load_pipeline
 from sensecert_export.folding import fold_pipeline
 from sensecert_export.pairing import pair_pipeline
-from tests.pipelines import SIGMA, save_manifest, save_model
+from tests.pipelines import SIGMA, halfspace, save_manifest, save_model
 
 RULES = "at_most_one(a, b, c).\na => p.\nb => !q v hidden.\n1.5 c => p ^ r\n-0.7 hidden <=> r\n"
 
@@ -54,6 +54,12 @@ def test_too_many_worlds_are_refused(mixed):
     with pytest.raises(PipelineError, match="too many worlds"):
         fold_pipeline(mixed, mixed / "folded")
     assert not (mixed / "folded").exists()
+
+
+@pytest.mark.parametrize("derive", [fold_pipeline, pair_pipeline])
+def test_a_pipeline_that_decides_by_world_is_refused(tmp_path, derive):
+    with pytest.raises(PipelineError, match='decide = "world" cannot be folded or paired'):
+        derive(halfspace(tmp_path / "world", format=2, decide="world"), tmp_path / "out")
 
 
 def test_a_bundled_pipeline_folds_into_one_sensor_and_keeps_its_narrow_noise(tmp_path):

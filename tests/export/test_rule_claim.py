@@ -13,7 +13,7 @@ from sensecert.falsifying import Query, falsify
 from sensecert_export.logic.dl2 import losses
 from sensecert_export.rule_claim import RuleHolds, truth
 from sensecert_reasoning.language.constraints import parse_constraints
-from tests.pipelines import SIGMA, at, signs
+from tests.pipelines import SIGMA, at, save_linear, save_manifest, signs
 
 QUERY = Query(samples=20_000, alpha=1e-9, search_samples=20_000, confirm_samples=20_000)
 
@@ -37,6 +37,15 @@ def test_the_radius_and_the_distance_enclose_the_nearest_violation(tmp_path, rul
     result = run(tmp_path, rule, x)
     assert (result.answer, result.counterexample.answer) == ("holds", "broken")
     assert 0.5 * nearest < result.radius < nearest < result.counterexample.distance < nearest + 0.6 * SIGMA
+
+
+def test_a_rule_about_the_tiles_of_a_world_pipeline_is_enclosed_too(tmp_path):
+    save_linear(tmp_path / "tile.onnx", [[-1, 1], [0, 0]])
+    sensor = {"model": "tile.onnx", "kind": "categorical", "tiles": 2, "atoms": ["off{tile}", "on{tile}"]}
+    folder = save_manifest(tmp_path, [sensor], ["off0", "on0"], format=2, decide="world")
+    with Certifier(folder, provider="cpu", workers=1) as certifier:
+        result = falsify(certifier, at(0.4, 0, 0.3), QUERY, RuleHolds("on0 v on1", certifier.pipeline.atoms))
+    assert 0.3 < result.radius < 0.5 < result.counterexample.distance < 0.5 + 0.6 * SIGMA
 
 
 def test_a_rule_that_is_broken_already(tmp_path):

@@ -26,7 +26,7 @@ Pips(row, column, pips!)
 Total(column, total!)
 Pips(0, c, a) ^ Pips(1, c, b) => Total(c, a + b).
 """
-LETTERS = 'place = {0, 1, 2}\nletter = {"a", B, 7}\nLetter(place, letter!)\n'
+LETTERS = 'place = {0, 1, 2}\nletter = {"a", B, 7}\nLetter(place, letter!)\nodd <=> Letter(0, 7).\n'
 
 
 def write_pips(path, count=120):

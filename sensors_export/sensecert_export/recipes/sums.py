@@ -1,5 +1,6 @@
 """Sums of two numbers written in MNIST's digits (Manhaeve et al., 2018), learnt from the sums alone."""
 
+import math
 from functools import partial
 from pathlib import Path
 
@@ -8,7 +9,7 @@ import numpy as np
 from sensecert.datasets import Dataset, DatasetError
 from sensecert.evaluation import Settings
 from sensecert.inputs import InputSpec
-from sensecert_export.losses import CrossEntropy
+from sensecert_export.losses import Consistency, CrossEntropy
 from sensecert_export.networks import reader_network
 from sensecert_export.reading import Reading
 from sensecert_export.recipes import mnist
@@ -18,7 +19,7 @@ from sensecert_export.training import Training
 from sensecert_export.trunks import Convolution, cnn
 
 SIDE = 28
-TILES_A_STEP = 240
+TILES_A_STEP = 120
 _LAYERS = [
     Convolution(32, 2, 2, size=6),
     Convolution(32),
@@ -70,10 +71,10 @@ def recipe(digits: int) -> Recipe[Reading]:
         network=lambda reading: reader_network(reading, (1, 2 * SIDE, digits * SIDE), TRUNK),
         training=Training(
             sigma=0.25,
-            steps=7000,
-            batch=-(-TILES_A_STEP // (2 * digits)),
-            draws=1,
-            terms=(CrossEntropy(),),
+            steps=4500,
+            batch=math.ceil(TILES_A_STEP / (2 * digits)),
+            draws=2,
+            terms=(CrossEntropy(), Consistency(2.0)),
             augmentation=Augmentation.only(rotation=0.15, zoom=0.1, stretch=0.1, shift=0.1),
         ),
         evaluation=Settings(samples=1000, radii=(0, 0.12, 0.25, 0.5)),
