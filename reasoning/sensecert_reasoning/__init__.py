@@ -25,6 +25,7 @@ from sensecert_reasoning.markov.network import MarkovNetwork
 from sensecert_reasoning.markov.oracle import Worlds
 from sensecert_reasoning.regions.box import Bounds, Box, Margin
 from sensecert_reasoning.regions.partial_attack import PartialAttack, Region
+from sensecert_reasoning.regions.pools import Pool, Pooling, Shares
 from sensecert_reasoning.regions.threat import attack_region, widened
 from sensecert_reasoning.regions.trust import Trust
 from sensecert_reasoning.timing import OutOfTimeError, time_limit
@@ -46,6 +47,8 @@ __all__ = [
     "OutOfTimeError",
     "PartialAttack",
     "Place",
+    "Pool",
+    "Pooling",
     "Program",
     "Question",
     "Reasoner",
@@ -54,6 +57,7 @@ __all__ = [
     "RuleSource",
     "Rules",
     "RulesError",
+    "Shares",
     "Spelling",
     "Standing",
     "Tension",

@@ -14,6 +14,7 @@ from sensecert_reasoning.errors import RulesError, require_distinct
 from sensecert_reasoning.explanation import Explanation, Tension
 from sensecert_reasoning.regions.box import Bounds, Box, Margin
 from sensecert_reasoning.regions.partial_attack import Region
+from sensecert_reasoning.regions.pools import Pooling
 from sensecert_reasoning.regions.prospects import could_prove
 
 _BATCH_CELLS = 1 << 18
@@ -47,6 +48,10 @@ class Decider(ABC):
         With `sign_only`, the search stops once the sign is settled. The value is still a lower bound.
         """
         return self._worst(self._checked(label), box, sign_only)[0]
+
+    def pooling(self, sensor: slice) -> Pooling | None:
+        """The pools of a sensor that votes for just one of these atoms, if they can tighten a margin."""
+        return None
 
     def could_prove(self, lowest: Region, highest: Region, centre: Floats) -> bool:
         """False only if no class has a positive margin in any region [n] between these two.
@@ -130,3 +135,6 @@ class Reasoner(Protocol):
 
     def decision(self, classes: Sequence[str]) -> Decider:
         """The choice among two or more atoms."""
+
+    def verdict(self, query: str) -> Decider:
+        """The choice between a query's being true, which comes first, and its being false."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from sensecert.certification.confidence import Levels
 from sensecert.certification.evidence import Evidence
-from sensecert.certification.label.proof import estimated_weights
+from sensecert.certification.label.choice import estimated_weights
 from sensecert.certifier import Certifier
 from sensecert.datasets import Dataset, DatasetError
 from sensecert.datasets.sensor_labels import votes_on

@@ -46,12 +46,17 @@ class BayesianTree:
         """The choice among two or more queries, such as a node and its negation."""
         return TreeDecision(classes, [self._tree(name) for name in classes])
 
-    def _tree(self, query: str) -> Tree:
+    def verdict(self, query: str) -> "TreeDecision":
+        """The choice between a query's being true, which comes first, and its being false."""
+        trees = [self._tree(query), self._tree(query, negated=True)]
+        return TreeDecision([f"({query})", f"!({query})"], trees)
+
+    def _tree(self, query: str, *, negated: bool = False) -> Tree:
         name = query if query in self.atoms else query.strip().removeprefix("!").strip()
         if name not in self.atoms:
             advice = suggestion(name, self.atoms, "expected a node or a sensed atom, or ! and one of those")
             raise RulesError(f"found the unknown atom {name!r}; {advice}")
-        return self._rooted(self.atoms.index(name), name in (query, query.strip()))
+        return self._rooted(self.atoms.index(name), (name in (query, query.strip())) != negated)
 
     def _find_tree(self, atom: int, plain: bool) -> Tree:
         answer = Node((atom,), np.array([not plain, plain], dtype=np.float64))

@@ -65,7 +65,7 @@ class CompiledRules:
         )
         """The diagram: each layer's number of atoms, and its edges [edges, 4], which take less room so."""
         self._structure = Structure(rules.rules, definitions, atoms, sensed, self.oracle)
-        self._soft_total = sum(abs(rule.weight or 0.0) for rule in rules)
+        self.soft_total = sum(abs(rule.weight or 0.0) for rule in rules)
         self._worlds = self.oracle.worlds and Partition.of_worlds(self.oracle.worlds)
         self.lead = lru_cache(cache_size(sensed))(self._find_lead)
         """log P(atom) - log P(rival), for two atoms."""
@@ -179,7 +179,7 @@ class CompiledRules:
             self._require_a_world(self.oracle.log_sum(literals_at(np.where(observed, low, 0.0))), low, high)
         sizes = np.abs(np.stack([low, high]))
         finite = np.where(sizes < HUGE, sizes, 0.0).max(axis=0).sum(axis=1)
-        horizon = (finite + self._soft_total + self.oracle.entropy) * 1.001 + 50
+        horizon = (finite + self.soft_total + self.oracle.entropy) * 1.001 + 50
         limit = np.where(observed, HUGE, 2 * horizon[:, None])
         return low.clip(-limit, limit), high.clip(-limit, limit), horizon
 

@@ -11,16 +11,18 @@ from sensecert_reasoning.arrays import Bools, Floats, cache_size, restore_infini
 from sensecert_reasoning.explanation import Tension
 from sensecert_reasoning.interfaces import Decider
 from sensecert_reasoning.markov.bounds.cubes import Cube
+from sensecert_reasoning.markov.bounds.pooled import Factors
 from sensecert_reasoning.markov.bounds.search import UNDERFLOW, Minimum, Ratio, relaxed_literals
 from sensecert_reasoning.markov.compiled import CompiledRules, evidence
 from sensecert_reasoning.markov.oracle import Event, literals_at
 from sensecert_reasoning.markov.tension import tensions
 from sensecert_reasoning.regions.box import Bounds, Box, Margin
 from sensecert_reasoning.regions.partial_attack import PartialAttack, Region
+from sensecert_reasoning.regions.pools import Pooling
 from sensecert_reasoning.timing import checkpoint
 
-# Past this many classes, proving a side needless costs more time than the alpha that it saves is worth.
-_MAX_CLASSES_FOR_SIDES = 128
+# Past this many classes, finding the directions against every rival costs more time than it is worth.
+_MAX_CLASSES_FOR_DIRECTIONS = 128
 
 
 class Decision(Decider):
@@ -32,6 +34,7 @@ class Decision(Decider):
         cells = len(atoms) * model.sensed
         self._cube = lru_cache(cache_size(cells))(self._find_cube)
         self._sides = lru_cache(cache_size(model.sensed))(self._find_sides)
+        self._poolings: dict[tuple[int, int], Pooling | None] = {}
         self._cubes = model.cubes_of(self._atoms)
 
     def marginals(self, weights: ArrayLike) -> Floats:
@@ -43,6 +46,14 @@ class Decision(Decider):
     def sides(self, label: int) -> tuple[Bools, Bools]:
         needs_low, needs_high = self._sides(self._checked(label))
         return needs_low.copy(), needs_high.copy()
+
+    def pooling(self, sensor: slice) -> Pooling | None:
+        if (span := (sensor.start, sensor.stop)) not in self._poolings:
+            model, classes = self._model, self._atoms
+            useless = len(classes) > _MAX_CLASSES_FOR_DIRECTIONS or set(range(*span)) <= set(classes)
+            factors = Factors(model.oracle, sensor, classes, model.lead)
+            self._poolings[span] = None if useless else factors.pooling(model.soft_total)
+        return self._poolings[span]
 
     def _lead(self, label: int, rival: int, weights: Floats) -> Floats:
         return self._ratio(label, rival).at(weights)[0]
@@ -154,7 +165,7 @@ class Decision(Decider):
     def _find_sides(self, label: int) -> tuple[Bools, Bools]:
         if (cube := self._cube(label)) is not None:
             return cube.sides
-        if len(self._atoms) > _MAX_CLASSES_FOR_SIDES:
+        if len(self._atoms) > _MAX_CLASSES_FOR_DIRECTIONS:
             both = np.ones(self._model.sensed, dtype=np.bool_)
             return both, both
         each = [self._ratio(label, rival).directions for rival in range(len(self._atoms)) if rival != label]

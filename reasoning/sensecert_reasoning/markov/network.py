@@ -12,7 +12,7 @@ from sensecert_reasoning.arrays import Floats
 from sensecert_reasoning.cache import CACHE
 from sensecert_reasoning.errors import Place, RulesError, unknown_atom
 from sensecert_reasoning.language.parser import parse_formula
-from sensecert_reasoning.language.rules import Atom, Formula, Rules, mentions
+from sensecert_reasoning.language.rules import Atom, Formula, Not, Rules, mentions
 from sensecert_reasoning.markov.bounds.multipliers import Method
 from sensecert_reasoning.markov.bounds.search import DEFAULT_BUDGET
 from sensecert_reasoning.markov.compiled import CompiledRules
@@ -108,6 +108,20 @@ class MarkovNetwork:
         formula = parse_formula(query, place.source, self.rules)
         self._require_known(mentions(formula), place)
         return formula
+
+    def verdict(self, query: str) -> Decision:
+        """The choice between a formula's being true, which comes first, and its being false."""
+        return CACHE.get((self._key, query, Decision), partial(self._compile_verdict, query))
+
+    def _compile_verdict(self, query: str) -> Decision:
+        network = self._opened(closed) if (closed := self.rules.closed_in(query)) else self
+        formula, first = network.formula(query), len(network.atoms)
+        both = {f"({query})": formula, f"!({query})": Not(formula)}
+        model = CompiledRules(network.rules, network.atoms, len(self.sensed), both)
+        decision = Decision(model, [first, first + 1], self.budget)
+        for label in (0, 1):  # so that the cache measures it at its full size
+            decision.sides(label)
+        return decision
 
     @contextmanager
     def _query(self, query: str, method: Method | None) -> Iterator[tuple[CompiledRules, int]]:

@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
-from scipy.special import log_ndtr
+from scipy.special import log_ndtr, xlogy
 
 from sensecert_reasoning.arrays import Floats
 
@@ -38,6 +38,22 @@ class Trust:
             headroom, span + log_ndtr(-probits)
         )
         return np.asarray(np.where(self.scale > 0, logit, 0.0) * self.scale)
+
+    def log_slopes(self, g: Floats) -> Floats:
+        """The log of the slope of the odds, exp(weight), in g. It falls until `flattest`, and then rises."""
+        span = self.ceiling - self.floor
+        believed, doubted = self.floor + span * g, 1 - self.ceiling + span * (1 - g)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            slopes = (
+                np.log(self.scale * span) + xlogy(self.scale - 1, believed) - xlogy(self.scale + 1, doubted)
+            )
+        return np.where(self.scale * span > 0, slopes, -np.inf)
+
+    @property
+    def flattest(self) -> Floats:
+        """The g at which the odds turn from concave to convex. It is 0 for a scale of 1 or more."""
+        span = self.ceiling - self.floor
+        return np.asarray(((1 - self.scale) / 2 - self.floor).clip(0, span) / np.where(span > 0, span, 1))
 
     @cached_property
     def _logs(self) -> Floats:

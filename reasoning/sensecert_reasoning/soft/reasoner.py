@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
+from typing import NoReturn
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -73,6 +74,13 @@ class SoftLogic:
     def decision(self, classes: Sequence[str]) -> SoftDecision:
         """The choice of the truest among two or more atoms."""
         return SoftDecision(self.model, classes, [atom_index(c, self._index, "classes") for c in classes])
+
+    def verdict(self, query: str) -> NoReturn:
+        """Refused, since a truth value from 0 to 1 does not say where true ends and false begins."""
+        raise RulesError(
+            "<query>: in soft logic a formula has a degree of truth, not the label true or false; "
+            "`sensecert reason` bounds that degree"
+        )
 
     def _open_for(self, query: str) -> AbstractContextManager["SoftLogic"]:
         """Gives a reasoner in which the predicates that the query names are open."""

@@ -77,5 +77,6 @@ def _certificate(request: Request, draws: Draws, proof: Proof, findings: Finding
         answer=findings.answer,
         query=request.query,
         levels=findings.levels,
+        pools=evidence.pool_readings(),
         radii=pipeline.radii(radius or 0.0),
     )

@@ -1,14 +1,15 @@
 """Confidence intervals from votes. They hold at the same time, by the union bound over their ends."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import betainc, betaincinv
 
 from sensecert.sampling.votes import Votes
+from sensecert_reasoning import Pool
 from sensecert_reasoning.arrays import Bools, Floats
 from sensecert_reasoning.timing import checkpoint
 
@@ -29,13 +30,22 @@ BATCH = 2048
 
 @dataclass(frozen=True)
 class Levels:
-    """For each atom, the significance level of its lower and its upper confidence bound."""
+    """For each atom, the significance level of its lower and its upper confidence bound.
+
+    `pools` has the same two levels [2] for the total votes of some sets of one categorical sensor's atoms.
+    """
 
     low: Floats
     high: Floats
+    pools: Mapping[Pool, Floats] = field(default_factory=dict)
 
-    def __mul__(self, share: float | Floats) -> "Levels":
-        return Levels(self.low * share, self.high * share)
+    def __mul__(self, share: float) -> "Levels":
+        pools = {pool: ends * share for pool, ends in self.pools.items()}
+        return Levels(self.low * share, self.high * share, pools)
+
+    def __add__(self, other: "Levels") -> "Levels":
+        more = {pool: ends + self.pools.get(pool, 0.0) for pool, ends in other.pools.items()}
+        return Levels(self.low + other.low, self.high + other.high, {**self.pools, **more})
 
 
 class Intervals(NamedTuple):
@@ -83,7 +93,8 @@ def confidence_intervals(votes: Votes, levels: Levels, soft: Bools) -> Intervals
     """
     if not soft.any():
         return clopper_pearson(votes, levels)
-    shared = levels * np.where(soft, 1 / math.e, 1.0)
+    share = np.where(soft, 1 / math.e, 1.0)
+    shared = Levels(levels.low * share, levels.high * share)
     rounding = soft * votes.draws * SLACK
     fewer, more = np.floor(votes.counts - rounding), np.ceil(votes.counts + rounding)
     return Intervals(

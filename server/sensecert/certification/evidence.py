@@ -2,16 +2,27 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sensecert.certification.confidence import Levels, confidence_intervals, share_out
+from sensecert.certification.confidence import (
+    SLACK,
+    Intervals,
+    Levels,
+    clopper_pearson,
+    confidence_intervals,
+    share_out,
+)
 from sensecert.results import Reading
 from sensecert.sampling.votes import Votes
 from sensecert.smoothing.gaussian import METHOD, Gaussian
+from sensecert_reasoning import Pool, Pooling
 from sensecert_reasoning.arrays import Bools, Floats
+
+OR = " v "  # joins a pool's atoms into its name
 
 
 class Sensing(Protocol):
@@ -49,12 +60,51 @@ class Evidence:
         """Lower and upper bounds [2, ..., atoms] on the probits, for every input within `radius` [...]."""
         return self.smoothing.within(self.probits, radius)
 
+    def pooled(self, pooling: Pooling) -> Floats:
+        """Bounds [2, pools] on the pools' probits, from their own votes and from their atoms' intervals."""
+        own = np.array([self._pools.get(pool, (0.0, 1.0)) for pool in pooling.pools]).T
+        low = np.maximum(own[0], pooling.totals(self.intervals.low) - SLACK)
+        high = np.minimum(own[1], pooling.totals(self.intervals.high) + SLACK)
+        return self.smoothing.probits(*share_out(Intervals(low, high), [slice(None)]))
+
     def readings(self) -> tuple[Reading, ...]:
         columns = (self.votes.counts, *self.intervals, self.levels.low, self.levels.high)
         return tuple(map(Reading, self._sensing.atoms, *(column.tolist() for column in columns)))
 
+    def pool_readings(self) -> tuple[Reading, ...]:
+        atoms = self._sensing.atoms
+        return tuple(
+            Reading(OR.join(atoms[i] for i in pool), self._count(pool), *self._pools[pool], *ends.tolist())
+            for pool, ends in self.levels.pools.items()
+        )
 
-def unpack(readings: Sequence[Reading], draws: int) -> tuple[Votes, Levels]:
-    """The votes and the levels behind a certificate's readings."""
-    counts, *levels = np.array([(r.votes, r.alpha_low, r.alpha_high) for r in readings]).T.copy()
-    return Votes(counts, draws), Levels(*levels)
+    @cached_property
+    def _pools(self) -> dict[Pool, tuple[float, float]]:
+        """A draw votes for at most one of a pool's atoms, so their total is binomial too."""
+        if not (pools := self.levels.pools):
+            return {}
+        votes = Votes(np.array(list(map(self._count, pools))), self.votes.draws)
+        low, high = clopper_pearson(votes, Levels(*np.transpose(list(pools.values()))))
+        return dict(zip(pools, zip(low.tolist(), high.tolist(), strict=True), strict=True))
+
+    def _count(self, pool: Pool) -> float:
+        # Only the votes that a forecast supposes can exceed the draws.
+        return min(float(self.votes.counts[list(pool)].sum()), float(self.votes.draws))
+
+
+def unpack(readings: Sequence[Reading], draws: int, pools: Sequence[Reading] = ()) -> tuple[Votes, Levels]:
+    """The votes and the levels behind a certificate's readings and pools."""
+    counts, low, high = np.array([(r.votes, r.alpha_low, r.alpha_high) for r in readings]).T.copy()
+    atoms = [reading.atom for reading in readings]
+    pooled = {_members(pool.atom, atoms): np.array([pool.alpha_low, pool.alpha_high]) for pool in pools}
+    return Votes(counts, draws), Levels(low, high, pooled)
+
+
+def _members(name: str, atoms: Sequence[str]) -> Pool:
+    """The atoms that a pool's name lists in order. A quoted atom may itself hold the joining word."""
+    members, name, at = [], name + OR, 0
+    for index, atom in enumerate(atoms):
+        if name.startswith(atom + OR, at):
+            members.append(index)
+            at += len(atom + OR)
+    return tuple(members)

@@ -12,6 +12,7 @@ from sensecert.storage import write_certificate
 from sensecert.threat import Threat
 
 SHOWN = 5
+VERDICTS = {None: "", True: "  holds", False: "  short of the requested radius"}
 
 
 def say(*lines: str, err: bool = False) -> None:
@@ -28,10 +29,10 @@ def show(name: str, width: int, c: Certificate, *, as_json: bool) -> None:
     if as_json:
         click.echo(write_certificate(c, input=name))
         return
-    verdict = {None: "", True: "  holds", False: "  short of the requested radius"}[c.certified]
     line = f"{answer(name, width, c.label, c.radius)}{c.samples:>10,}{c.seconds:>9.3f}"
-    line += f"  {c.abstention.message}" if c.abstention else verdict + conditions(c.threat)
-    say(line, *(_explain(c.explanation) if c.explanation else ()))
+    line += f"  {c.abstention.message}" if c.abstention else VERDICTS[c.certified] + conditions(c.threat)
+    levels = (answer(f"  {e.name}", width, e.label, e.radius) + VERDICTS[e.certified] for e in c.levels)
+    say(line, *levels, *(_explain(c.explanation) if c.explanation else ()))
 
 
 def answer(name: str, width: int, label: str | None, radius: float) -> str:

@@ -12,7 +12,8 @@ from functools import partial
 import numpy as np
 
 from sensecert.certification.evidence import Evidence, unpack
-from sensecert.certification.label.proof import LabelProof, levels_for
+from sensecert.certification.label.choice import Choice
+from sensecert.certification.label.proof import LabelProof
 from sensecert.evaluation.baseline import alpha_of
 from sensecert.evaluation.rule_groups import ablations
 from sensecert.evaluation.variants import Variant, Verdict
@@ -34,16 +35,18 @@ def by_attacked_share(pipeline: Pipeline, shares: Sequence[float]) -> dict[str, 
 
 
 def _under(pipeline: Pipeline, threat: Threat, certificate: Certificate) -> Verdict:
-    votes, levels = unpack(certificate.readings, certificate.draws)
-    return Verdict.of(LabelProof(pipeline, Evidence(pipeline, votes, levels, certificate.method), threat))
+    votes, levels = unpack(certificate.readings, certificate.draws, certificate.pools)
+    evidence = Evidence(pipeline, votes, levels, certificate.method)
+    return Verdict.of(LabelProof(Choice.of(pipeline), evidence, threat))
 
 
 def _with_other_rules(pipeline: Pipeline, certificate: Certificate) -> Verdict:
     """Other rules need other interval ends, so alpha is split again if its split favoured one class."""
-    votes, levels = unpack(certificate.readings, certificate.draws)
+    votes, levels = unpack(certificate.readings, certificate.draws, certificate.pools)
     spent = dict(zip(pipeline.atoms, levels.low, strict=True))
     on_classes = np.array([spent.get(name, 0.0) for name in pipeline.classes])
     if (on_classes == on_classes.max()).sum() == 1:
         pilot = Votes(levels.low, 1)  # the real one is not stored, so the split that it chose stands in
-        levels = levels_for(pipeline, pilot, alpha_of(certificate), int(on_classes.argmax()))
-    return Verdict.of(LabelProof(pipeline, Evidence(pipeline, votes, levels, certificate.method)))
+        levels = Choice.of(pipeline).levels_for(pilot, alpha_of(certificate), int(on_classes.argmax()))
+    evidence = Evidence(pipeline, votes, levels, certificate.method)
+    return Verdict.of(LabelProof(Choice.of(pipeline), evidence))

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from sensecert.certification.label.choice import Choice
 from sensecert.certification.label.forecast import ceiling
-from sensecert.certification.label.proof import most_likely
 from sensecert.certifier import Certifier
 from sensecert.datasets import Dataset
 from sensecert.datasets.sensor_labels import answer_shares, votes_on
@@ -100,7 +100,7 @@ def noise_effect(certifier: Certifier, dataset: Dataset, rows: Sequence[int]) ->
     noisy = votes_on(certifier, dataset, rows, DRAWS_AN_EXAMPLE)
 
     def accuracy(votes: list[Votes]) -> float:
-        return float(np.mean([most_likely(pipeline, each) for each in votes] == dataset.labels[list(rows)]))
+        return float(np.mean(list(map(Choice.of(pipeline).most_likely, votes)) == dataset.labels[list(rows)]))
 
     kept = {}
     for unit in pipeline.units:

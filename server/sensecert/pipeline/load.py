@@ -80,6 +80,14 @@ class Pipeline:
         return Deciding.of(predictor, self.classes, answers)
 
     @cached_property
+    def level_decisions(self) -> dict[str, Decider]:
+        decisions = {}
+        for name, atoms in self.levels.items():
+            with _blaming(f"levels.{name}"):
+                decisions[name] = self.reasoner.decision(atoms)
+        return decisions
+
+    @cached_property
     def parts(self) -> list[list[int]]:
         """The atoms of the sensors that read each part of the input. No two parts share a value."""
         sets = overlapping([sensor.window for sensor in self.sensors], self.input.shape)
@@ -189,6 +197,7 @@ def load_pipeline(location: str | Path) -> Pipeline:
     # Found now, since a request that is out of time needs it. It fails if the trust contradicts the rules.
     with _blaming(path):
         _ = pipeline.deciding.undecided if pipeline.decides_by_world else pipeline.leader_without_votes
+        _ = pipeline.level_decisions
     return pipeline
 
 

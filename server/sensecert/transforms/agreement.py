@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from sensecert.certification.label.proof import LabelProof, levels_for, most_likely
+from sensecert.certification.label.choice import Choice
+from sensecert.certification.label.proof import LabelProof
 from sensecert.certifier import Certifier
 from sensecert.datasets.sensor_labels import answer_shares
 from sensecert.deadline import Stop
@@ -40,7 +41,7 @@ def require_agreement(source: Certifier, folder: Path, examples: Sequence[Tensor
                 votes.append((before, result.sampler.count_votes(x, DRAWS, Stop())))
 
     changed = [
-        most_likely(result.pipeline, after) != proof.leader
+        Choice.of(result.pipeline).most_likely(after) != proof.leader
         for before, after in votes
         if (proof := _proof(pipeline, before)).holds(SURE_RADIUS * pipeline.sigma)
     ]
@@ -55,7 +56,8 @@ def require_agreement(source: Certifier, folder: Path, examples: Sequence[Tensor
 
 def _proof(pipeline: Pipeline, votes: Votes) -> LabelProof:
     """This proof is never given out as a certificate, so the same votes may choose how alpha is split."""
-    return LabelProof.of(pipeline, votes, levels_for(pipeline, votes, ALPHA))
+    choice = Choice.of(pipeline)
+    return LabelProof.of(choice, votes, choice.levels_for(votes, ALPHA))
 
 
 def _require_few(changed: list[bool], share: float, what: str, inputs: str) -> None:

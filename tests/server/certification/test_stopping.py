@@ -6,6 +6,7 @@ import pytest
 from sensecert.certification.certify import certify
 from sensecert.certification.claim import Budget
 from sensecert.certification.confidence import Levels, clopper_pearson
+from sensecert.certification.label.choice import Choice
 from sensecert.certification.label.forecast import HOPE, likely_levels, within_reach
 from sensecert.certification.label.proof import LabelProof
 from sensecert.deadline import Stop
@@ -49,7 +50,7 @@ def test_random_rules_grant_what_a_full_run_proves_and_refuse_far_more_early(tmp
 def test_no_plausible_truth_proves_a_radius_that_is_out_of_reach(tmp_path, seed):
     pipeline, truth, threat = random_pipeline(tmp_path, seed)
     sampler, rng = SimulatedSampler(pipeline, truth, seed), np.random.default_rng(seed)
-    levels = likely_levels(pipeline, sampler.count_votes(None, 16, None), 0.001)
+    levels = likely_levels(Choice.of(pipeline), sampler.count_votes(None, 16, None), 0.001)
     votes = sampler.count_votes(None, int(rng.choice([30, 300])), None)
     hope = np.full(len(truth), HOPE)
     plausible, (group,) = clopper_pearson(votes, Levels(hope, hope)), pipeline.groups
@@ -59,8 +60,13 @@ def test_no_plausible_truth_proves_a_radius_that_is_out_of_reach(tmp_path, seed)
         other = np.where(ends, plausible.high, plausible.low)
         step = plausible.low if other[group].sum() > 1 else plausible.high
         other[group] += (step - other)[group] * (1 - other[group].sum()) / (step - other)[group].sum()
-        radii.append(LabelProof.of(pipeline, Votes(other * BUDGET, BUDGET), levels, threat).radius())
-    proof, best = LabelProof.of(pipeline, votes, levels, threat), max(radius or 0 for radius in radii)
+        radii.append(
+            LabelProof.of(Choice.of(pipeline), Votes(other * BUDGET, BUDGET), levels, threat).radius()
+        )
+    proof, best = (
+        LabelProof.of(Choice.of(pipeline), votes, levels, threat),
+        max(radius or 0 for radius in radii),
+    )
     assert not any(radii) or within_reach(proof, best, Budget(BUDGET, levels))
     assert not within_reach(proof, best + 4 * SIGMA, Budget(BUDGET, levels))
 
@@ -88,7 +94,9 @@ def test_many_tied_classes_are_refused_together(tmp_path):
 
 def test_a_pilot_that_favours_the_wrong_class_leaves_alpha_for_the_right_one(tmp_path):
     pipeline = load_pipeline(halfspace(tmp_path))
-    unsure, sure = (likely_levels(pipeline, Votes(np.array([n, 9.0 - n]), 9), 0.001) for n in (5, 9))
+    unsure, sure = (
+        likely_levels(Choice.of(pipeline), Votes(np.array([n, 9.0 - n]), 9), 0.001) for n in (5, 9)
+    )
     assert unsure.low[1] > 0.0002
     assert sure.low[0] > 0.0009
     assert max(levels.low.sum() + levels.high.sum() for levels in (unsure, sure)) <= 0.001

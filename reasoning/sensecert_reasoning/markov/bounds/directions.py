@@ -34,6 +34,15 @@ class Directions:
     def __or__(self, other: "Directions") -> "Directions":
         return Directions(self.rising | other.rising, self.falling | other.falling)
 
+    def narrowed(self, low: Floats, high: Floats) -> tuple[Floats, Floats]:
+        """The face of a box that holds the ratio's minimum."""
+        # Any weight will do for an atom with no effect, and the smallest costs the least precision.
+        fixed = np.where(
+            self.rising & self.falling, np.clip(0.0, low, high), np.where(self.rising, low, high)
+        )
+        known = self.rising | self.falling
+        return np.where(known, fixed, low), np.where(known, fixed, high)
+
     def reversed(self) -> "Directions":
         """The directions of the inverse ratio."""
         return Directions(self.falling, self.rising)

@@ -60,10 +60,7 @@ class Ratio:
         A row's search stops once its bound reaches `enough` [rows]; with `sign_only`, also once the sign of
         its minimum is settled.
         """
-        rising, falling = self.directions.rising, self.directions.falling
-        # Any weight will do for an atom with no effect, and the smallest costs the least precision.
-        fixed = np.where(rising & falling, np.clip(0.0, low, high), np.where(rising, low, high))
-        start, end = np.where(rising | falling, fixed, low), np.where(rising | falling, fixed, high)
+        start, end = self.directions.narrowed(low, high)
         found, error = self.at(start)
         bound = found - error
         for row in np.flatnonzero((start < end).any(axis=1) & np.isfinite(found)):

@@ -4,41 +4,56 @@ Under a deadline, findings are made in order of importance. Each `attempt` gets 
 left, and claims nothing that it did not finish.
 """
 
-from dataclasses import dataclass
-
 from sensecert.certification.claim import Budget, Findings
 from sensecert.certification.confidence import Levels
 from sensecert.certification.label import forecast
+from sensecert.certification.label.choice import Choice
 from sensecert.certification.label.proof import LabelProof
 from sensecert.deadline import Stop
 from sensecert.pipeline.load import Pipeline
 from sensecert.request import Request
+from sensecert.results import Level
 from sensecert.sampling.votes import Votes
 from sensecert.threat import Threat
 from sensecert_reasoning.timing import attempt
 
+# The share of alpha for all the levels together. It costs the label less than 0.01 sigma of a full radius.
+FOR_LEVELS = 0.1
 
-@dataclass(frozen=True)
+
 class LabelClaim:
-    pipeline: Pipeline
-    request: Request
+    """A label, and one at each level of the hierarchy. They rest on the same intervals, so hold together."""
 
-    def __post_init__(self) -> None:
-        self.request.threat.reached(self.pipeline.atoms, self.pipeline.units)  # a misspelt name fails now
+    def __init__(self, pipeline: Pipeline, request: Request) -> None:
+        request.threat.reached(pipeline.atoms, pipeline.units)  # a misspelt name fails now
+        self.request, self.choice = request, Choice.of(pipeline, request.query)
+        self.hierarchy = Choice.levels_of(pipeline, request.query)
 
     def split_alpha(self, pilot: Votes, alpha: float) -> Levels:
-        return forecast.likely_levels(self.pipeline, pilot, alpha)
+        levels = forecast.likely_levels(self.choice, pilot, alpha)
+        if not self.hierarchy:
+            return levels
+        each = alpha * FOR_LEVELS / len(self.hierarchy)
+        others = (forecast.likely_levels(choice, pilot, each) for choice in self.hierarchy.values())
+        return sum(others, levels * (1 - FOR_LEVELS))
 
     def prove(self, votes: Votes, levels: Levels) -> LabelProof:
-        return LabelProof.of(self.pipeline, votes, levels, self.request.threat)
+        return LabelProof.of(self.choice, votes, levels, self.request.threat)
 
     def within_reach(self, proof: LabelProof, radius: float, budget: Budget) -> bool:
-        return forecast.within_reach(proof, radius, budget)
+        """Where the label cannot reach the radius, sampling goes on while some level still may."""
+        return forecast.within_reach(proof, radius, budget) or any(
+            not level.holds(radius) and forecast.within_reach(level, radius, budget)
+            for level in map(proof.about, self.hierarchy.values())
+        )
 
     def findings(self, proof: LabelProof, budget: Budget, stop: Stop, *, out_of_time: bool) -> Findings:
         request, abstention, explanation = self.request, None, None
+        hurried, levels = stop.remaining is not None, []
         with stop.reasoning(), attempt(0.9):  # the rest of the time is for returning
-            radius, settled = _prove_radius(proof, request.radius, hurried=stop.remaining is not None)
+            radius, settled = _prove_radius(proof, request.radius, hurried=hurried)
+            for name, choice in self.hierarchy.items():
+                levels.append(_level(name, proof, choice, request.radius, hurried=hurried))
             with attempt(0.5 if request.explain or radius is None else 1):
                 marginal, marginal_at_radius = proof.marginals([0.0, radius or 0.0])
             if radius is None:
@@ -48,7 +63,17 @@ class LabelClaim:
             if request.explain:
                 with attempt():
                     explanation = proof.explanation(radius or 0.0)
-        return Findings(radius, marginal, marginal_at_radius, abstention, explanation)
+        return Findings(radius, marginal, marginal_at_radius, abstention, explanation, levels=tuple(levels))
+
+
+def _level(name: str, proof: LabelProof, choice: Choice, requested: float | None, *, hurried: bool) -> Level:
+    label = radius = None
+    with attempt(0.7):
+        proof = proof.about(choice)
+        radius, _ = _prove_radius(proof, requested, hurried=hurried)
+        label = None if radius is None else proof.answer
+    certified = None if requested is None else radius is not None and radius >= requested
+    return Level(name, label, radius or 0.0, certified)
 
 
 def _prove_radius(proof: LabelProof, requested: float | None, *, hurried: bool) -> tuple[float | None, bool]:
@@ -70,5 +95,5 @@ def _against_every_sensor(proof: LabelProof) -> float:
     """A radius that `proof` holds at. It is far quicker to find than one against the worst few sensors."""
     radius = None
     with attempt(0.7):
-        radius = LabelProof(proof.pipeline, proof.evidence, Threat(proof.threat.shift)).radius()
+        radius = LabelProof(proof.choice, proof.evidence, Threat(proof.threat.shift)).radius()
     return radius if radius and proof.holds(radius) else 0.0

@@ -1,6 +1,9 @@
 """What more draws would probably show. Forecasts steer work and explain abstentions; they claim nothing."""
 
 from collections import Counter
+from collections.abc import Sequence
+from functools import reduce
+from operator import add
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -8,14 +11,16 @@ from scipy.special import ndtri
 
 from sensecert.certification.claim import Budget
 from sensecert.certification.confidence import Intervals, Levels, clopper_pearson, share_out
-from sensecert.certification.label.proof import LabelProof, estimated_weights, levels_for
+from sensecert.certification.label.choice import Choice, estimated_weights
+from sensecert.certification.label.proof import LabelProof
 from sensecert.certification.stopping import plan_looks
 from sensecert.pipeline.load import Pipeline
 from sensecert.request import MAX_SAMPLES, Request
 from sensecert.results import Abstention, Reason
 from sensecert.sampling.votes import Votes
+from sensecert_reasoning import Pooling
 from sensecert_reasoning.arrays import Bools, Floats
-from sensecert_reasoning.timing import attempt
+from sensecert_reasoning.timing import attempt, checking
 
 # The significance level of the bounds on the probabilities that a forecast still considers plausible.
 HOPE = 0.001
@@ -27,25 +32,26 @@ CLEAR = 0.99  # if a unanimous pilot makes one class this likely, alpha is split
 CONTENDERS = 4  # the most classes that alpha is split for
 
 
-def likely_levels(pipeline: Pipeline, pilot: Votes, alpha: float) -> Levels:
+def likely_levels(choice: Choice, pilot: Votes, alpha: float) -> Levels:
     """Split `alpha` for each class that may turn out to lead, by how likely the pilot makes that."""
+    pipeline = choice.pipeline
     if not pilot.draws:
-        return levels_for(pipeline, pilot, alpha)
+        return choice.levels_for(pilot, alpha)
     if not (pilot.counts % pilot.draws).any():
-        chances = pipeline.decision.marginals(estimated_weights(pipeline, pilot))
+        chances = choice.decision.marginals(estimated_weights(pipeline, pilot))
         if chances.max() > CLEAR:
-            return levels_for(pipeline, pilot, alpha, int(chances.argmax()))
+            return choice.levels_for(pilot, alpha, int(chances.argmax()))
     counts = pilot.counts.clip(0, pilot.draws)
     shape = (FEW_TRUTHS if len(counts) > MANY_ATOMS else TRUTHS, len(counts))
     truths = np.random.default_rng(0).beta(counts + 0.5, pilot.draws - counts + 0.5, shape)
-    leaders = pipeline.decision.marginals(pipeline.trust.weights(ndtri(truths))).argmax(axis=1)
+    leaders = choice.decision.marginals(pipeline.trust.weights(ndtri(truths))).argmax(axis=1)
     wins = dict(Counter(leaders.tolist()).most_common(CONTENDERS))
     each = [
-        levels_for(pipeline, Votes(truths[leaders == label].mean(axis=0), 1), alpha, label)
+        choice.levels_for(Votes(truths[leaders == label].mean(axis=0), 1), alpha, label)
         * (count / sum(wins.values()))
         for label, count in wins.items()
     ]
-    return Levels(np.sum([e.low for e in each], axis=0), np.sum([e.high for e in each], axis=0))
+    return reduce(add, each)
 
 
 def within_reach(proof: LabelProof, radius: float, budget: Budget) -> bool:
@@ -53,29 +59,26 @@ def within_reach(proof: LabelProof, radius: float, budget: Budget) -> bool:
     votes = proof.evidence.votes
     if _suppose(proof, votes.counts / votes.draws, *budget).holds(radius):
         return True
-    hope = np.full_like(budget.levels.low, HOPE)
-    plausible = share_out(clopper_pearson(votes, Levels(hope, hope)), proof.pipeline.groups)
-    return _could_prove(proof, plausible, radius, budget)
+    return _could_prove(proof, votes, radius, budget)
 
 
 def explain_abstention(proof: LabelProof, budget: Budget, *, out_of_time: bool) -> Abstention:
     """Why the proof fails, and what would help. A time limit may cut the forecasts short."""
-    pipeline, votes, (draws, levels) = proof.pipeline, proof.evidence.votes, budget
+    choice, votes, (draws, levels) = proof.choice, proof.evidence.votes, budget
     reason, message = Reason.DEADLINE, f"the deadline allowed only {votes.draws:,} draws"
     if not out_of_time:
-        rival = pipeline.classes[int(proof.margin(0.0).rival)]
+        rival = choice.names[int(proof.margin(0.0).rival)]
         reason, message = Reason.TOO_CLOSE, f"{proof.answer} is not provably ahead of {rival}"
 
     best = needed = None
     with attempt():
         seen = votes.frequencies > 0.5
-        choices = (_unanimous(pipeline, proof.leader, c) for c in (seen, _expected(pipeline, proof.leader)))
-        for unanimous in dict.fromkeys(map(tuple, choices)):
+        trials = (_unanimous(choice, proof.leader, c) for c in (seen, _expected(choice, proof.leader)))
+        for unanimous in dict.fromkeys(map(tuple, trials)):
             if (radius := _suppose(proof, np.array(unanimous), draws, levels).radius()) is not None:
                 best = max(best or 0.0, radius)
-        anything = Intervals(np.zeros(len(seen)), np.ones(len(seen)))
         starved = best is None and not out_of_time and not proof.threat.shift
-        if starved and not _could_prove(proof, anything, 0.0, budget):
+        if starved and not _could_prove(proof, Votes.none(len(seen)), 0.0, budget):
             reason = Reason.TOO_FEW_SAMPLES
             message = f"even unanimous votes would prove nothing with {draws:,} draws at this alpha"
 
@@ -90,13 +93,14 @@ def explain_abstention(proof: LabelProof, budget: Budget, *, out_of_time: bool) 
 def ceiling(pipeline: Pipeline, label: int, request: Request) -> float:
     """The radius that unanimous votes for a class would prove."""
     plan = plan_looks(request, pipeline.smoothing, has_deadline=False)
-    unanimous = _unanimous(pipeline, label, _expected(pipeline, label))
+    choice = Choice.of(pipeline)
+    unanimous = _unanimous(choice, label, _expected(choice, label))
     pilot, votes = (Votes(unanimous * draws, draws) for draws in (plan.pilot, plan.looks[-1].draws))
-    return LabelProof.of(pipeline, votes, likely_levels(pipeline, pilot, request.alpha)).radius() or 0.0
+    return LabelProof.of(choice, votes, likely_levels(choice, pilot, request.alpha)).radius() or 0.0
 
 
-def _could_prove(proof: LabelProof, truths: Intervals, radius: float, budget: Budget) -> bool:
-    """Whether the budget might prove `radius` for some true probabilities within `truths`."""
+def _could_prove(proof: LabelProof, seen: Votes, radius: float, budget: Budget) -> bool:
+    """Whether the budget might prove `radius` for some true probabilities that `seen` leaves plausible."""
     pipeline, (draws, levels) = proof.pipeline, budget
     if radius > pipeline.smoothing.max_radius:
         return False
@@ -104,31 +108,57 @@ def _could_prove(proof: LabelProof, truths: Intervals, radius: float, budget: Bu
     generous = Levels(levels.low, levels.high.copy())
     for group in pipeline.groups:
         generous.high[group] = np.maximum(levels.high[group], levels.low[group].max())
-    lowest, highest = (_suppose(proof, end, draws, generous).box(radius) for end in truths)
-    return pipeline.decision.could_prove(lowest, highest, estimated_weights(pipeline, proof.evidence.votes))
+    lowest, highest = (_suppose(proof, end, draws, generous) for end in _plausible(seen, pipeline.groups))
+    centre = estimated_weights(pipeline, proof.evidence.votes)
+    return proof.choice.decision.could_prove(lowest.box(radius), highest.box(radius), centre) or any(
+        _could_pool(pooling, seen, lowest, highest, radius, budget) for pooling in proof.choice.poolings
+    )
 
 
-def _expected(pipeline: Pipeline, label: int) -> Bools:
+def _could_pool(
+    pooling: Pooling, seen: Votes, lowest: LabelProof, highest: LabelProof, radius: float, budget: Budget
+) -> bool:
+    """Whether some class leads with its gains at the `highest` truth and its losses at the `lowest`."""
+    (draws, levels), smoothing = budget, lowest.evidence.smoothing
+    pooled = (ends.max() for ends in levels.pools.values())
+    generous = np.full(len(pooling.pools), max(levels.low.max(), levels.high.max(), *pooled))
+    totals = _plausible(Votes(pooling.totals(seen.counts), seen.draws), [slice(None)])
+    ends = (clopper_pearson(Votes(total * draws, draws), Levels(generous, generous)) for total in totals)
+    theirs, ours = (
+        supposed.shares(pooling, smoothing.probits(*end), radius)
+        for supposed, end in zip((lowest, highest), ends, strict=True)
+    )
+    low, high = highest.whole_box(radius).low, lowest.whole_box(radius).high
+    labels = checking(range(len(lowest.choice.names)))
+    return any(pooling.lead(label, low, high, ours, theirs) > 0 for label in labels)
+
+
+def _plausible(seen: Votes, groups: Sequence[slice]) -> Intervals:
+    hope = np.full(len(seen.counts), HOPE)
+    return share_out(clopper_pearson(seen, Levels(hope, hope)), groups)
+
+
+def _expected(choice: Choice, label: int) -> Bools:
     """Which atoms should be true for the label. One that rules use both ways is tried, all others tied."""
-    expected: Bools = np.array(pipeline.atoms) == pipeline.classes[label]
-    two_sided = np.logical_and(*pipeline.decision.sides(label))
-    two_sided[pipeline.sensed_classes] = False
+    expected: Bools = np.array(choice.pipeline.atoms) == choice.decision.classes[label]
+    two_sided = np.logical_and(*choice.decision.sides(label))
+    two_sided[choice.sensed] = False
     if len(atoms := np.flatnonzero(two_sided)[: TRIAL_CELLS // len(expected)]):
         weights = np.multiply.outer([-SURE, SURE], atoms[:, None] == np.arange(len(expected)))
-        if_false, if_true = pipeline.decision.marginals(weights)[..., label]
+        if_false, if_true = choice.decision.marginals(weights)[..., label]
         expected[atoms] = if_true > if_false
     return expected
 
 
-def _unanimous(pipeline: Pipeline, label: int, otherwise: ArrayLike) -> Floats:
+def _unanimous(choice: Choice, label: int, otherwise: ArrayLike) -> Floats:
     """Each atom at the end that favours the label, or at `otherwise` where neither end provably does."""
-    needs_low, needs_high = pipeline.decision.sides(label)
+    needs_low, needs_high = choice.decision.sides(label)
     shares = np.where(needs_low != needs_high, needs_low, otherwise).astype(np.float64)
-    for group in pipeline.groups:
+    for group in choice.pipeline.groups:
         shares[group] = np.arange(group.start, group.stop) == group.start + shares[group].argmax()
     return shares
 
 
 def _suppose(proof: LabelProof, frequencies: Floats, draws: int, levels: Levels) -> LabelProof:
     """The proof that `draws` votes with these frequencies would give."""
-    return LabelProof.of(proof.pipeline, Votes(frequencies * draws, draws), levels, proof.threat)
+    return LabelProof.of(proof.choice, Votes(frequencies * draws, draws), levels, proof.threat)
