@@ -10,8 +10,8 @@ from sensecert_reasoning.markov.compile.addends import NO_ADDENDS, Addend, Adden
 from sensecert_reasoning.timing import checkpoint
 
 TRUE, FALSE = 1, -1
-# Numbering a sum, or listing an addend, takes about as long as this many operands of a count.
-_SUM_WORK = 16
+# In operands of a count: to look up a sum or list an addend, and to keep a new sum, which is a new state.
+_SUM_WORK, _NEW_SUM_WORK = 16, 256
 
 # At most one atom of a layer is true. This is what is left when none is, and by the true atom's position
 # where that leaves something else.
@@ -153,6 +153,7 @@ class Residuals:
             least, most = least % modulus, least % modulus + most - least
         key = (addends, least, most, modulus)
         number = self._numbered(key, addends.head[0])
+        self.work += 0 if number in self._sums else _NEW_SUM_WORK
         self._sums[number] = key
         return number
 
