@@ -125,3 +125,16 @@ def test_a_bundled_pipeline_certifies_a_clear_sign_of_each_class(shared_data, na
             certificate = certifier.certify(max(images, key=lambda x: x[:, 8:24, 8:24].std()), samples=500)
             assert certificate.label == sign
             assert certificate.radius > SIGMAS[name] / 2
+
+
+def test_the_sums_recipe_writes_and_evaluates_a_reader_of_as_many_digits_as_asked(digits, tmp_path):
+    usual = [digits, digits, "--out", tmp_path / "out", "--steps", 1, "--samples", 20, "--digits", 2]
+    for option, message in [
+        ("--fold", "cannot be folded"),
+        ("--no-rules", "nothing leads from Digit to Sum"),
+    ]:
+        assert message in CliRunner().invoke(main, ["recipe", "sums", *map(str, usual), option]).stderr
+    result = CliRunner().invoke(main, ["recipe", "sums", *map(str, usual)], catch_exceptions=False)
+    assert result.exit_code == 0, result.stderr
+    pipeline = load_pipeline(tmp_path / "out/sums")
+    assert (pipeline.answer, len(pipeline.sensors), pipeline.input.shape) == ("Sum", 4, (1, 56, 56))

@@ -5,6 +5,7 @@ import pytest
 import torch
 from click.testing import CliRunner
 
+from sensecert import Certifier
 from sensecert.cli import main
 from sensecert.datasets import load_dataset
 from sensecert.errors import InvalidRequestError
@@ -90,14 +91,21 @@ def test_tiles_are_learnt_from_totals_alone_across_an_interruption(tmp_path, mon
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    write_pips(tmp_path / "pips.npz")
-    options = ["--tiles", "Pips", "--answer", "Total"]
+    pips, options = write_pips(tmp_path / "pips.npz"), ["--tiles", "Pips", "--answer", "Total"]
     with monkeypatch.context() as patch:
         patch.setattr(trainer, "export_reader", interrupt)
         assert "Aborted" in run(tmp_path, *options).stderr
     assert "holds a run with rules" in run(tmp_path, *options, rules=PIPS + "1 Pips(0, 0, 0)\n").stderr
     assert "resuming after step 60" in run(tmp_path, *options).stderr
     assert {path.name for path in tmp_path.iterdir()} == {"pips.npz", "rules.mln", "mine"}
+
+    data = load_dataset(tmp_path / "pips.npz")
+    with Certifier(tmp_path / "mine") as certifier:
+        for row in range(6):
+            found = certifier.certify(data.input(row), samples=200)
+            assert (found.label, found.radius > 0.1) == (data.label(row), True)
+            corner = certifier.certify(data.input(row), samples=200, query=f"Pips(1, 0, {pips[row, 1, 0]})")
+            assert corner.label == "true"
 
 
 @pytest.mark.parametrize(
