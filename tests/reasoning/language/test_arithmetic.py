@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from scipy.special import expit
 
-from sensecert_reasoning import MarkovNetwork, RulesError, TooLargeError, parse_rules
+from sensecert_reasoning import MarkovNetwork, RulesError, TooLargeError, WorldPredictor, parse_rules
 from sensecert_reasoning.factory import RuleSource
 from sensecert_reasoning.language.constraints import hard_constraints, parse_constraints
 from sensecert_reasoning.markov.compile.diagram import compile_diagram
@@ -194,6 +194,19 @@ def test_random_comparisons_agree_with_every_world(seed):
         bounds = network.bounds(query, box)
         assert network.marginal(query, box.low) == pytest.approx(corners[0])
         assert (bounds.lower, bounds.upper) == pytest.approx((corners.min(), corners.max()), abs=1e-7)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_the_nearest_world_with_another_total_is_found(seed):
+    problem = Problem(rng := np.random.default_rng(seed), 7, 7)
+    problem.add(("at_most_one(x0, x1, x2)", problem.worlds[:, :3].sum(axis=1) <= 1))
+    problem.add(random_comparison(problem))
+    model = WorldPredictor(problem.network(), [[0, 1, 2], [3], [4, 5], [6]], np.ones(7), np.full(7, 9.0))
+    (query, truth), probits = random_comparison(problem), rng.normal(size=7)
+    scores = problem.worlds @ probits + problem.scores.astype(float)
+    question = model.whether(query)
+    _, lead = model.runner_up(question, probits, model.best(question, probits))
+    assert lead == pytest.approx(scores.max() - scores[truth != truth[scores.argmax()]].max(initial=-np.inf))
 
 
 @pytest.mark.parametrize(
