@@ -32,7 +32,7 @@ class Lane(Generic[T]):
             if self._process != os.getpid():
                 self._process, self._queue = os.getpid(), SimpleQueue[Future[T]]()
                 for _ in range(self._threads):
-                    threading.Thread(target=self._serve, name="images", daemon=True).start()
+                    threading.Thread(target=self._serve, name="lane", daemon=True).start()
         future, left = Future[T](), Stop()
         self._jobs[future] = lambda: job(left)
         try:

@@ -17,6 +17,7 @@ from sensecert.service.catalog import Catalog, Served
 from sensecert.service.metrics import Metrics
 from sensecert.service.questions.answering import Job, answer
 from sensecert.service.questions.pool import Reasoners
+from sensecert.service.questions.queries import Queries
 from sensecert.v1 import reasoning_pb2 as messages
 
 SERVICE = "sensecert.v1.ReasoningService"
@@ -28,6 +29,7 @@ PLAIN_REASON_BYTES = 50_000
 class ReasoningService:
     def __init__(self, catalog: Catalog, calls: Calls, reasoners: Reasoners, metrics: Metrics) -> None:
         self._catalog, self._calls, self._reasoners, self._metrics = catalog, calls, reasoners, metrics
+        self._queries = Queries()
 
     def methods(self) -> dict[str, Handler]:
         calls = self._calls
@@ -40,6 +42,8 @@ class ReasoningService:
         }
 
     def certify(self, served: Served, x: Given, request: Request, call: Call) -> Certificate:
+        if request.query:
+            self._queries.prepare(served.pipeline, request, call.stop)
         certificate = certify(served.pipeline, served.sampler, x, request, call.stop)
         outcome = self._metrics.observe(certificate)
         call.notes.update(pipeline=certificate.pipeline, outcome=outcome, samples=certificate.samples)
