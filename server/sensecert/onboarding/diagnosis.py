@@ -2,13 +2,13 @@
 
 import math
 import time
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from sensecert.certification.label.choice import Choice
-from sensecert.certification.label.forecast import ceiling
+from sensecert.certification.tentative import largest_radius, tentative_proof
 from sensecert.certifier import Certifier
 from sensecert.datasets import Dataset
 from sensecert.datasets.sensor_labels import answer_shares, votes_on
@@ -20,7 +20,6 @@ from sensecert.sampling.narrowing import narrow
 from sensecert.sampling.votes import Votes
 from sensecert_reasoning import MarkovNetwork
 
-CLASSES_TRIED = 12
 TIMING_SECONDS = 0.3
 DRAWS_AN_EXAMPLE = 64
 
@@ -31,16 +30,20 @@ class Capacity:
     digest: str
     sigma: float
     shape: tuple[int, ...]
+    inputs: dict[str, tuple[int, ...]]  # the shapes of the named ones
+    parts: int
     provider: str
     workers: int
     batch: int
     noise_values: dict[str, int]  # for each model and noisy copy; fewer than the input has if narrowed
+    tiles: dict[str, int]  # for each model: on how many slices of the input it runs
     unbatched: dict[str, str]  # the models that must run one draw at a time, and why
     faster_with_range: bool  # whether setting input.range could let a model draw fewer noise values
     classes: int
+    answer: str | None
     atoms: int
     log10_worlds: float | None  # for Markov logic
-    max_radius: float  # from unanimous votes, for the most favoured of the first few classes
+    max_radius: float  # from unanimous votes
     seconds: float  # to draw all the samples, estimated from a short run
 
 
@@ -66,22 +69,26 @@ def capacity(certifier: Certifier, request: Request) -> Capacity:
         draws, start = max(2 * draws, 1), time.perf_counter()
         sampler.count_votes(x, draws, Stop())
         seconds = time.perf_counter() - start
-    reasoner, labels = pipeline.reasoner, range(min(len(pipeline.classes), CLASSES_TRIED))
+    reasoner, runs = pipeline.reasoner, dict.fromkeys((s.model, s.window) for s in pipeline.sensors)
     return Capacity(
         name=pipeline.name,
         digest=pipeline.digest,
         sigma=pipeline.sigma,
         shape=pipeline.input.shape,
+        inputs={name: spec.shape for name, spec in pipeline.input.named.items()},
+        parts=len(pipeline.parts),
         provider=sampler.device.name,
         workers=sampler.device.workers.count,
         batch=sampler.batch,
         noise_values={network.name: math.prod(network.shape) for network in sampler.networks},
+        tiles=Counter(model.path.name for model, _ in runs),
         unbatched={network.name: network.obstacle for network in sampler.networks if network.obstacle},
         faster_with_range=any(_would_narrow(network.sensors[0]) for network in sampler.networks),
         classes=len(pipeline.classes),
+        answer=pipeline.answer,
         atoms=len(pipeline.atoms),
         log10_worlds=reasoner.log_worlds / math.log(10) if isinstance(reasoner, MarkovNetwork) else None,
-        max_radius=max(ceiling(pipeline, label, request) for label in labels),
+        max_radius=largest_radius(pipeline, request),
         seconds=seconds * request.samples / draws,
     )
 
@@ -100,7 +107,8 @@ def noise_effect(certifier: Certifier, dataset: Dataset, rows: Sequence[int]) ->
     noisy = votes_on(certifier, dataset, rows, DRAWS_AN_EXAMPLE)
 
     def accuracy(votes: list[Votes]) -> float:
-        return float(np.mean(list(map(Choice.of(pipeline).most_likely, votes)) == dataset.labels[list(rows)]))
+        labels = (tentative_proof(pipeline, each).answer for each in votes)
+        return float(np.mean([label == dataset.label(row) for label, row in zip(labels, rows, strict=True)]))
 
     kept = {}
     for unit in pipeline.units:

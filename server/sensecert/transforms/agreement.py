@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from sensecert.certification.label.choice import Choice
-from sensecert.certification.label.proof import LabelProof
+from sensecert.certification.tentative import tentative_proof
 from sensecert.certifier import Certifier
 from sensecert.datasets.sensor_labels import answer_shares
 from sensecert.deadline import Stop
@@ -19,7 +18,7 @@ from sensecert.sampling.votes import Votes
 
 DRAWS, PROBES = 64, 48
 # The source counts as sure of a label that it certifies this far, in sigmas, and of a vote this frequent.
-SURE_RADIUS, ALPHA, SURE_VOTE = 0.25, 0.01, 0.9
+SURE_RADIUS, SURE_VOTE = 0.25, 0.9
 # The share of sure answers that may change. Made-up inputs and single sensors are given more room.
 STRICT, LOOSE = 0.05, 0.25
 
@@ -41,9 +40,9 @@ def require_agreement(source: Certifier, folder: Path, examples: Sequence[Tensor
                 votes.append((before, result.sampler.count_votes(x, DRAWS, Stop())))
 
     changed = [
-        Choice.of(result.pipeline).most_likely(after) != proof.leader
+        tentative_proof(result.pipeline, after).answer != proof.answer
         for before, after in votes
-        if (proof := _proof(pipeline, before)).holds(SURE_RADIUS * pipeline.sigma)
+        if (proof := tentative_proof(pipeline, before)).holds(SURE_RADIUS * pipeline.sigma)
     ]
     inputs = "examples" if len(examples) else "made-up inputs"
     _require_few(changed, STRICT if len(examples) else LOOSE, "the label", inputs)
@@ -52,12 +51,6 @@ def require_agreement(source: Certifier, folder: Path, examples: Sequence[Tensor
             answers = [[answer_shares(each, unit) for each in pair] for pair in votes]
             changed = [old.argmax() != new.argmax() for old, new in answers if old.max() >= SURE_VOTE]
             _require_few(changed, LOOSE, f"the sensor of {pipeline.atoms[unit[0]]!r}", inputs)
-
-
-def _proof(pipeline: Pipeline, votes: Votes) -> LabelProof:
-    """This proof is never given out as a certificate, so the same votes may choose how alpha is split."""
-    choice = Choice.of(pipeline)
-    return LabelProof.of(choice, votes, choice.levels_for(votes, ALPHA))
 
 
 def _require_few(changed: list[bool], share: float, what: str, inputs: str) -> None:
@@ -71,7 +64,7 @@ def _require_few(changed: list[bool], share: float, what: str, inputs: str) -> N
 def _probes(pipeline: Pipeline) -> list[Tensor]:
     """Random inputs of fine and coarse grain, within the input's range or else around the sensors' mean."""
     rng, shape, sensor = np.random.default_rng(0), pipeline.input.shape, pipeline.sensors[0]
-    probes = []
+    probes, bounds = [], pipeline.input.bounds
     for _ in range(PROBES):
         grain = [rng.integers(1, size + 1) if len(shape) > 1 else size for size in shape]
         cells = np.ix_(*(np.arange(size) * count // size for size, count in zip(shape, grain, strict=True)))
@@ -80,5 +73,5 @@ def _probes(pipeline: Pipeline) -> list[Tensor]:
         else:
             spread = rng.choice([float(np.mean(sensor.std or 1)), 4 * pipeline.sigma, 16 * pipeline.sigma])
             x = rng.normal(np.mean(sensor.mean or 0), spread, grain)
-        probes.append(x[cells].astype(np.float32))
+        probes.append(x[cells].astype(np.float32).clip(*bounds))
     return probes

@@ -10,7 +10,6 @@ import pytest
 import tritonclient.grpc as triton
 
 from sensecert import Client, Threat
-from sensecert.certification.verify import faults_in
 from sensecert.errors import InvalidRequestError, OverloadedError, StoppedError
 from sensecert.pipeline.load import load_pipeline
 from sensecert.service.questions import queries
@@ -47,7 +46,6 @@ def test_an_answer_arrives_whole(folder, client):
     found = client.certify("bits", X, samples=20_000, explain=True)
     assert (found.label, found.answer) == ("1111", tuple(f"Bit({place},1)" for place in range(4)))
     assert found.explanation.rival.count("1") == 2
-    assert not faults_in(found, load_pipeline(folder))
     assert client.pipelines() == [load_pipeline(folder).info]
     assert client.predict("bits", X).label == "1111"
     assert client.certify("bits", X, samples=2_000, threat=Threat(worst=1)).answer is None

@@ -37,7 +37,8 @@ def check(pipeline: str, data: Path | None, examples: int, as_json: bool, **give
     with Certifier(pipeline, **given) as certifier:
         found = capacity(certifier, request)
         if data:
-            dataset = load_dataset(data, certifier.pipeline.input, certifier.pipeline.classes)
+            info = certifier.pipeline.info
+            dataset = load_dataset(data, info.spec, info.classes, answers=info.spelling)
             rows = np.random.default_rng(0).permutation(len(dataset))[:examples].tolist()
             effect = noise_effect(certifier, dataset, rows)
     if as_json:
@@ -49,15 +50,22 @@ def check(pipeline: str, data: Path | None, examples: int, as_json: bool, **give
 
 
 def _describe(found: "Capacity", request: Request) -> Iterator[str]:
-    yield f"{found.name} loads: {found.classes} classes, {found.atoms} atoms, input {list(found.shape)}"
+    gives = f"answer {found.answer}" if found.answer else f"{found.classes} classes"
+    takes = ", ".join(
+        f"{name} {list(shape)}" for name, shape in (found.inputs or {"input": found.shape}).items()
+    )
+    yield f"{found.name} loads: {gives}, {found.atoms} atoms, {takes}"
     yield f"digest          {found.digest}"
     yield f"provider        {found.provider}, {found.workers} workers, batches of {found.batch}"
     for name, values in found.noise_values.items():
-        yield f"model           {name}, {values:,} noise values a draw"
+        tiles = f" on {found.tiles[name]:,} slices" if found.tiles[name] > 1 else ""
+        yield f"model           {name}{tiles}, {values:,} noise values a draw"
         if name in found.unbatched:
             yield f"                It runs one draw at a time: {found.unbatched[name]}."
     if found.faster_with_range:
         yield "                Setting input.range may speed up sampling: fewer noise values would do."
+    if found.parts > 1:
+        yield f"parts           {found.parts:,} that share no value of the input"
     if (digits := found.log10_worlds) is not None:
         yield f"worlds          {f'{round(10**digits):,}' if digits < 12 else f'about 10^{digits:.0f}'}"
     budget = f"{request.samples:,} samples at alpha {request.alpha:g}"
@@ -71,7 +79,7 @@ def _describe_effect(effect: "NoiseEffect", found: "Capacity") -> Iterator[str]:
         f"accuracy        {effect.clean_accuracy:.1%} clean and {effect.noisy_accuracy:.1%} under noise, "
         f"on {effect.examples} examples"
     )
-    if effect.clean_accuracy < 1.25 / found.classes:
+    if effect.clean_accuracy < 1.25 / (found.classes or effect.examples):
         yield "                Near chance even without noise: check mean, std and the order of the atoms."
     for name in effect.collapsed:
         yield f"collapses       {name}: its votes under noise hardly follow its clean answers"

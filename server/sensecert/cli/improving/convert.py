@@ -56,7 +56,7 @@ def convert(
     from sensecert.transforms import precision as lower
 
     source, request = load_pipeline(pipeline), Request(samples)
-    dataset = load_dataset(data, source.input, source.classes)
+    dataset = load_dataset(data, source.input, source.classes, answers=source.info.spelling)
     if len(dataset) < 2:
         raise InvalidRequestError(f"{data} has one example; calibrating and comparing need one each")
     order = np.random.default_rng(0).permutation(len(dataset)).tolist()
@@ -90,7 +90,7 @@ def _measure(
     with Certifier(location, **where) as certifier:
         for row in counted(f"measuring {location}", rows):
             found.append(certifier.certify(dataset.input(row), samples=request.samples))
-            records.append(Record(row, dataset.names[row], dataset.classes[dataset.labels[row]], found[-1]))
+            records.append(Record(row, dataset.names[row], dataset.label(row), found[-1]))
     info = certifier.pipeline.info
     radii = [sigmas * info.sigma for sigmas in SIGMAS]
     summary = summarise(info, request, radii, records, {KNOWLEDGE: list(map(as_certified, found))})

@@ -1,0 +1,27 @@
+"""What votes suggest, for tools that compare and diagnose pipelines. No certificate rests on it."""
+
+from sensecert.certification.certify import claim_for
+from sensecert.certification.label import forecast as of_labels
+from sensecert.certification.proof import Proof
+from sensecert.certification.world import forecast as of_worlds
+from sensecert.pipeline.load import Pipeline
+from sensecert.request import Request
+from sensecert.sampling.votes import Votes
+
+ALPHA = 0.01
+CLASSES_TRIED = 12
+
+
+def tentative_proof(pipeline: Pipeline, votes: Votes) -> Proof:
+    """The same votes choose how alpha is split, so this proves nothing."""
+    claim = claim_for(pipeline, Request())
+    proof: Proof = claim.prove(votes, claim.split_alpha(votes, ALPHA))
+    return proof
+
+
+def largest_radius(pipeline: Pipeline, request: Request) -> float:
+    """From unanimous votes: for one world, or for the most favoured of the first few classes."""
+    if pipeline.decides_by_world:
+        return of_worlds.ceiling(pipeline, request)
+    labels = range(min(len(pipeline.classes), CLASSES_TRIED))
+    return max(of_labels.ceiling(pipeline, label, request) for label in labels)
