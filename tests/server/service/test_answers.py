@@ -15,7 +15,7 @@ from sensecert.pipeline.load import load_pipeline
 from sensecert.service.questions import queries
 from sensecert.service.server import Server
 from sensecert.service.settings import ServerSettings
-from tests.pipelines import SIGMA
+from tests.pipelines import SIGMA, at, signs
 from tests.server.certification.test_worlds import PARITY, bits
 
 X = SIGMA * np.float32([2, -0.3, 2, 2])  # the rule corrects the second bit
@@ -100,3 +100,10 @@ def test_costly_queries_leave_room_for_other_calls(server, client):
         assert isinstance(next(as_completed(calls)).exception(), OverloadedError)
         assert client.certify("bits", X, radius=0.1, query="Bit(2, 1)").label == "true"
         assert sum(call.done() for call in calls) == 1
+
+
+def test_a_marginal_pipeline_takes_queries_too(tmp_path):
+    folder = signs(tmp_path / "signs", one_file=True)
+    with Server(ServerSettings((folder,), port=0)) as server, Client(server.address) as client:
+        found = client.certify("signs", at(2, 2, -2), query="octagon ^ !yield", radius=0.1, timeout=30)
+    assert (found.label, found.certified, found.marginal.lower > 0.5) == ("true", True, True)
