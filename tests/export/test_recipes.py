@@ -11,10 +11,11 @@ from safetensors.torch import save_file
 
 from sensecert import Certifier
 from sensecert.cli import main
+from sensecert.datasets import DatasetError
 from sensecert.evaluation import Settings
 from sensecert.pipeline.load import BUNDLED, load_pipeline
 from sensecert_export.finishing.onnx_export import INPUT, IR_VERSION, OPSET, ServedNetwork
-from sensecert_export.recipes import cifar10, mnist, primatenet, roadsign, words
+from sensecert_export.recipes import card, cifar10, mnist, primatenet, roadsign, words
 from sensecert_export.trainer import Finishing
 from sensecert_export.trunks import ResNet18
 
@@ -67,17 +68,57 @@ def test_a_recipe_trains_evaluates_and_resumes(digits, tmp_path):
     assert "holds a run with data #" in run().stderr
 
 
-def test_words_spell_their_codes_and_each_place_has_its_own_sensors(digits, monkeypatch):
-    monkeypatch.setattr(words, "TEST_WORDS", 10)
-    monkeypatch.setattr(words, "CLUTTER_BRIGHTNESS", 0)
-    greys = words.write_words(digits, test=True).inputs[:, 0, 14, 14::28]
-    assert ["".join(f"{grey * 255 / 20:.0f}" for grey in row) for row in greys] == list(words.CODES.values())
+def spelt(strips):
+    """The digits in strips that are made of the `digits` fixture's images."""
+    return ["".join(f"{grey * 255 / 20:.0f}" for grey in row) for row in strips[:, 0, 14, 14::28]]
 
-    knowledge = words.RECIPE.knowledge
-    network, before = words.network(knowledge).eval(), torch.rand(1, *words.SHAPE)
-    after = before + (torch.arange(140) // 28 == 2)
-    changed = np.array(knowledge.atoms)[(network(before) != network(after))[0]]
-    assert {atom.partition("_")[0] for atom in changed} == {*words.CODES, "digit3"}
+
+def test_cards_show_their_numbers_and_the_rule_is_luhns(digits, monkeypatch):
+    monkeypatch.setattr(card, "TEST_CARDS", 50)
+    cards, reading = card.write_cards(digits, test=True), card.RECIPE.knowledge
+    assert spelt(cards.inputs) == [cards.label(row) for row in range(50)]
+    assert reading.answers_in(cards).sum() == 50 * 16
+
+    def one(number):
+        return replace(cards, classes=(number,), labels=np.zeros(1, int))
+
+    assert reading.answers_in(one("4111111111111111")).any()  # the usual number for testing payments
+    for wrong in ("4111111111111112", "1411111111111111"):
+        with pytest.raises(DatasetError, match="allow no world"):
+            reading.answers_in(one(wrong))
+
+
+def test_words_are_typed_on_a_keypad_and_need_every_digit(digits, monkeypatch):
+    monkeypatch.setattr(words, "TEST_WORDS", 2)
+    monkeypatch.setattr(words, "CLUTTER_BRIGHTNESS", 0)
+    assert spelt(words.write_words(digits, True, ("snack", "zebra")).inputs) == ["76225", "93272"]
+    np.savez(digits, images=np.zeros((3, 28, 28), np.uint8), labels=[0, 1, 2])
+    with pytest.raises(DatasetError, match="no image of the digit 3"):
+        words.write_words(digits, test=True)
+
+
+def test_new_words_need_only_the_lexicon(digits, tmp_path, monkeypatch):
+    monkeypatch.setattr(words, "TRAINING_WORDS", 10)
+    training = replace(words.RECIPE.training, steps=1, batch=2)
+    replace(words.RECIPE, training=training, evaluation=Settings(20, limit=2)).run(
+        digits, digits, tmp_path / "o"
+    )
+    before, after = (tmp_path / "o" / name for name in ("words", "more-words"))
+    differ = [file.name for file in after.iterdir() if file.read_bytes() != (before / file.name).read_bytes()]
+    assert differ == ["rules.mln"]
+
+    pipeline = load_pipeline(after)
+    for word in words.WORDS + words.NEW_WORDS:
+        typed = [f"Digit({place},{digit})" for place, digit in enumerate(word.translate(words.KEYPAD))]
+        assert pipeline.deciding.label(np.where(np.isin(pipeline.atoms, typed), 1.0, -1.0)) == word
+
+
+def test_the_baseline_for_words_varies_and_reads_each_place_on_its_own():
+    baseline = words.RECIPE.without_rules()
+    strips = torch.zeros(4, *words.SHAPE) + (torch.arange(140) // 28 == 2)
+    varied = baseline.training.augmentation(strips, torch.zeros(4, dtype=torch.bool))
+    torch.testing.assert_close(varied, strips, atol=1e-3, rtol=0)
+    assert baseline.network(baseline.knowledge)(strips).shape == (4, len(words.WORDS))
 
 
 def test_primatenet_starts_from_published_weights_and_reads_imagenets_folders(tmp_path, monkeypatch):

@@ -2,8 +2,12 @@
 
 from functools import partial
 from itertools import combinations
+from pathlib import Path
 from random import Random
 
+import numpy as np
+
+from sensecert.datasets import Dataset, DatasetError
 from sensecert.evaluation import Settings
 from sensecert_export.knowledge import Knowledge
 from sensecert_export.networks import build_network
@@ -12,12 +16,21 @@ from sensecert_export.steps.augmentation import Augmentation
 from sensecert_export.trainer import Finishing
 from sensecert_export.training import Training
 from sensecert_export.trunks import Convolution, cnn
+from sensecert_reasoning.arrays import Ints
 
 SHAPE = (1, 28, 28)
 CLASSES = tuple("0123456789")
 _PAIRS = dict(zip(CLASSES, Random(0).sample(list(combinations("abcde", 2)), 10), strict=True))
 _LAYERS = [Convolution(32, 2, 2, size=6), Convolution(48, stride=2), Convolution(96)]
 TRUNK = partial(cnn, convolutions=_LAYERS, dense=[256, 128])
+
+
+def rows_of(digit: int, digits: Dataset, path: Path) -> Ints:
+    """Where the images of one digit are, in the data that was read from `path`."""
+    if not len(rows := np.flatnonzero(digits.labels == digit)):
+        raise DatasetError(f"{path}: found no image of the digit {digit}")
+    return rows
+
 
 RECIPE = Recipe(
     "mnist",

@@ -1,9 +1,9 @@
 """An experiment as data, and the one way to run it."""
 
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import torch
 from torch import nn
@@ -34,6 +34,10 @@ class Recipe(Generic[Known]):
     training: Training
     evaluation: Settings
     finishing: Finishing = field(default_factory=Finishing)
+
+    def without_rules(self) -> "Recipe[Any]":
+        """The baseline to compare it with."""
+        return replace(self, knowledge=self.knowledge.without_rules())
 
     def run(self, train: Path, test: Path, out: Path) -> Summary:
         """Writes a pipeline and its evaluation under `out`. The same call resumes after an interruption."""

@@ -15,7 +15,8 @@ RECIPES = {
     "roadsign": "Twelve classes of GTSRB.",
     "mnist": "MNIST, with constructed attributes.",
     "cifar10": "CIFAR-10, with constructed attributes.",
-    "words": "Five-digit codes, generated from MNIST.",
+    "card": "Card numbers with Luhn's check digit, in MNIST's digits.",
+    "words": "Words typed on a keypad, in MNIST's digits, with a lexicon.",
     "sums": "Sums of two numbers in MNIST's digits, learnt from the sums alone.",
     "primatenet": "Eighteen primates, from ImageNet's class folders.",
 }
@@ -76,9 +77,9 @@ def _image_recipe(name: str) -> click.Command:
 
             module = import_module(f"sensecert_export.recipes.{name}")
             usual = module.recipe(*(given[str(option.name)] for option in own)) if own else module.RECIPE
+            usual = usual.without_rules() if no_rules else usual
             wanted = replace(
                 usual,
-                knowledge=usual.knowledge.without_rules() if no_rules else usual.knowledge,
                 training=replace(usual.training, **chosen("sigma", "steps", "optimiser")),
                 finishing=replace(usual.finishing, **chosen("fold", "pair")),
                 evaluation=replace(usual.evaluation, **chosen("samples", "limit")),
