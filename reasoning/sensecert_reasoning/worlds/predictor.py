@@ -78,6 +78,10 @@ class WorldPredictor:
         """The world with the highest score at `probits` [sensed]."""
         return self._world(question, self._trellis.best_path(self._weights(probits)))
 
+    def penalty(self, world: World) -> float:
+        """What the soft rules add to a world's score."""
+        return float(self._trellis.penalty[world.path].sum())
+
     def runner_up(self, question: Question, probits: Floats, best: World) -> tuple[World | None, float]:
         """The best world with another answer, if there is one, and how far its score is behind."""
         graph, target, row, differs = question.rivals(self._trellis, best.path)

@@ -11,16 +11,18 @@ from functools import partial
 
 import numpy as np
 
+from sensecert.certification.confidence import Levels
 from sensecert.certification.evidence import Evidence, unpack
 from sensecert.certification.label.choice import Choice
 from sensecert.certification.label.proof import LabelProof
+from sensecert.certification.world.proof import WorldProof
 from sensecert.evaluation.baseline import alpha_of
 from sensecert.evaluation.rule_groups import ablations
 from sensecert.evaluation.variants import Variant, Verdict
 from sensecert.pipeline.load import Pipeline
 from sensecert.results import Certificate
 from sensecert.sampling.votes import Votes
-from sensecert.threat import Threat
+from sensecert.threat import EVERY_SENSOR, Threat
 
 
 def by_rule_group(pipeline: Pipeline) -> dict[str, Variant]:
@@ -28,25 +30,29 @@ def by_rule_group(pipeline: Pipeline) -> dict[str, Variant]:
 
 
 def by_attacked_share(pipeline: Pipeline, shares: Sequence[float]) -> dict[str, Variant]:
-    """The attacker chooses its sensors, and a share that is no whole number of them rounds up."""
-    total = len(pipeline.units)
+    """The attacker chooses its sensors or parts, and a share that is no whole number of them rounds up."""
+    total, fate = len(pipeline.units), "sensors attacked"
+    if pipeline.decides_by_world:
+        total, fate = len(pipeline.parts), "parts replaced"
     counts = sorted({math.ceil(Fraction(str(share)) * total) for share in shares})
-    return {f"{k} of {total} sensors attacked": partial(_under, pipeline, Threat(worst=k)) for k in counts}
+    return {f"{k} of {total} {fate}": partial(_proved, pipeline, Threat(worst=k)) for k in counts}
 
 
-def _under(pipeline: Pipeline, threat: Threat, certificate: Certificate) -> Verdict:
-    votes, levels = unpack(certificate.readings, certificate.draws, certificate.pools)
-    evidence = Evidence(pipeline, votes, levels, certificate.method)
-    return Verdict.of(LabelProof(Choice.of(pipeline), evidence, threat))
+def _proved(pipeline: Pipeline, threat: Threat, c: Certificate, levels: Levels | None = None) -> Verdict:
+    votes, spent = unpack(c.readings, c.draws, c.pools)
+    evidence = Evidence(pipeline, votes, levels or spent, c.method)
+    if pipeline.decides_by_world:
+        return Verdict.of(WorldProof(pipeline, evidence, threat, pipeline.deciding.asking(c.query)))
+    return Verdict.of(LabelProof(Choice.of(pipeline, c.query), evidence, threat))
 
 
-def _with_other_rules(pipeline: Pipeline, certificate: Certificate) -> Verdict:
-    """Other rules need other interval ends, so alpha is split again if its split favoured one class."""
-    votes, levels = unpack(certificate.readings, certificate.draws, certificate.pools)
-    spent = dict(zip(pipeline.atoms, levels.low, strict=True))
+def _with_other_rules(pipeline: Pipeline, c: Certificate) -> Verdict:
+    """Other rules make a marginal need other interval ends, so a split that favoured one class is redone."""
+    spent, levels = {reading.atom: reading.alpha_low for reading in c.readings}, None
     on_classes = np.array([spent.get(name, 0.0) for name in pipeline.classes])
-    if (on_classes == on_classes.max()).sum() == 1:
-        pilot = Votes(levels.low, 1)  # the real one is not stored, so the split that it chose stands in
-        levels = Choice.of(pipeline).levels_for(pilot, alpha_of(certificate), int(on_classes.argmax()))
-    evidence = Evidence(pipeline, votes, levels, certificate.method)
-    return Verdict.of(LabelProof(Choice.of(pipeline), evidence))
+    if not (pipeline.decides_by_world or c.query) and (on_classes == on_classes.max()).sum() == 1:
+        pilot = Votes(
+            np.array([*spent.values()]), 1
+        )  # it is not stored, so the split that it chose stands in
+        levels = Choice.of(pipeline).levels_for(pilot, alpha_of(c), int(on_classes.argmax()))
+    return _proved(pipeline, EVERY_SENSOR, c, levels)

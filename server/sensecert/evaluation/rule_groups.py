@@ -44,6 +44,9 @@ def ablations(pipeline: Pipeline) -> dict[str, Pipeline]:
                 network.interior,
                 budget=network.budget,
             )
-            return replace(pipeline, reasoner=fewer)
+            ablated = replace(pipeline, reasoner=fewer)
+            # Found now, so that rules which leave no choice to make are refused before any draw.
+            _ = ablated.deciding if ablated.decides_by_world else ablated.decision
+            return ablated
 
     return {name: keeping(chosen) for name, chosen in kept.items()}

@@ -131,8 +131,6 @@ def _variants(backend: Backend, settings: Settings) -> dict[str, Variant]:
         found |= baseline(info) | variants.by_level(info)
     if not settings.ablates:
         return found
-    if settings.query:
-        raise InvalidRequestError("the ablations are about the label, so leave out the query")
     if files is None or files.digest != info.digest:
         raise InvalidRequestError(
             f"the ablations need the files of {info.name} with the digest {info.digest}"

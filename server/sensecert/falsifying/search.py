@@ -12,7 +12,7 @@ from sensecert.inputs import Tensor
 from sensecert.pipeline.load import Pipeline
 from sensecert_reasoning.arrays import Floats
 
-MAX_STRIDE = 2.0  # in sigmas
+MAX_STRIDE = 2.0  # in probits
 NUDGE = 0.25  # in probits, for finite differences through the reasoner
 MEMORY = 5  # the direction averages about the last 1 / MEMORY of the gradients so far
 
@@ -54,11 +54,12 @@ class Search:
         self._mix = slopes / steepness / around.spreads
         if self._direction.any():
             # A probit changes by at most 1 per sigma, so this overshoots only if the lead has levelled off.
-            pipeline = self._certifier.pipeline
             stride = value / steepness + depth
             self._turns, self._outward = self._turns + (self._outward != (stride > 0)), stride > 0
             stride = math.copysign(min(abs(stride), MAX_STRIDE / (1 + self._turns) + depth), stride)
-            moved = self.distance + stride * _cost(pipeline, np.abs(slopes) / steepness)
+            pipeline = self._certifier.pipeline
+            unit = distance_to_change(pipeline, slopes / steepness) if slopes.any() else pipeline.sigma
+            moved = self.distance + stride * unit
             self.distance = min(max(moved, 0.0), self._max_distance)
 
     def _linearised(self, probits: Floats) -> tuple[float, Floats]:
@@ -68,16 +69,14 @@ class Search:
         return float(values[0]), (above - below) / (2 * NUDGE)
 
 
-def _cost(pipeline: Pipeline, shares: Floats) -> float:
-    """The least distance that can change the mean of the probits, weighted by `shares` [atoms], by 1.
+def distance_to_change(pipeline: Pipeline, slopes: Floats) -> float:
+    """The least distance that can change a sum of the probits, weighted by `slopes` [atoms], by 1.
 
-    Separate parts of the input share that distance, each in proportion to what it gains.
+    A probit changes by at most 1 for each sigma that its part moves, and separate parts share the distance.
     """
-    sigmas = [
-        pipeline.sigmas.get(s.window.input or "", pipeline.sigma) for s in pipeline.sensors for _ in s.names
-    ]
-    rates = shares / sigmas
-    return 1 / (math.hypot(*(rates[part].sum() for part in pipeline.parts)) or 1 / pipeline.sigma)
+    inputs = (sensor.window.input or "" for sensor in pipeline.sensors for _ in sensor.names)
+    rates = np.abs(slopes) / [pipeline.sigmas.get(name, pipeline.sigma) for name in inputs]
+    return 1 / max(math.hypot(*(rates[part].sum() for part in pipeline.parts)), 1e-200)
 
 
 def furthest(start: Tensor, direction: Floats, distance: float, limits: ArrayLike) -> Tensor:

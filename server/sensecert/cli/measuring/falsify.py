@@ -29,6 +29,9 @@ UNFINISHED = "search.json"
     metavar="FORMULA",
     help="Search instead for an input on which the smoothed sensors break this formula.",
 )
+@click.option(
+    "--query", "formula", metavar="FORMULA", help="Try to change this formula's truth, not the label."
+)
 @click.option("--out", type=options.PATH, help="A new folder for the inputs found, as .npy files.")
 @click.option(
     "--max-distance", type=float, help="How far to search, in the input's units; by default 32 times sigma."
@@ -41,7 +44,13 @@ UNFINISHED = "search.json"
 @options.as_json
 @options.hardware
 def falsify(
-    pipeline: str, inputs: tuple[Path, ...], rule: str | None, out: Path | None, as_json: bool, **given: Any
+    pipeline: str,
+    inputs: tuple[Path, ...],
+    rule: str | None,
+    formula: str | None,
+    out: Path | None,
+    as_json: bool,
+    **given: Any,
 ) -> None:
     """Search near INPUTS for an input to which PIPELINE provably gives another label.
 
@@ -53,6 +62,8 @@ def falsify(
     from sensecert.certifier import Certifier
     from sensecert.files.folders import claimed_folder
 
+    if rule is not None and formula is not None:
+        raise InvalidRequestError("give either --rule or --query")
     query = options.take(given, falsifying.Query)
     files = options.expand_folders(inputs)
     width = max(len("input"), *(len(str(file)) for file in files))
@@ -60,8 +71,8 @@ def falsify(
     with Certifier(pipeline, **given) as certifier, ExitStack() as held:
         if out:  # a search that was interrupted may be repeated into the same folder
             identity = {"digest": certifier.pipeline.digest, "rule": rule, "inputs": list(map(str, files))}
-            held.enter_context(claimed_folder(out, UNFINISHED, identity | asdict(query)))
-        claim = None if rule is None else _rule_holds(rule, certifier.pipeline.atoms)
+            held.enter_context(claimed_folder(out, UNFINISHED, identity | asdict(query) | {"query": formula}))
+        claim = falsifying.SameLabel(formula) if rule is None else _rule_holds(rule, certifier.pipeline.atoms)
         if not as_json:
             click.echo(
                 f"{'input':<{width}}  {'rule' if rule else 'label':<16}{'radius':>8}{'distance':>10}  found"

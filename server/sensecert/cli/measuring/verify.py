@@ -9,6 +9,10 @@ import click
 from sensecert.cli import options, report
 from sensecert.errors import InvalidRequestError
 from sensecert.files.text import json_lines
+from sensecert.results import Certificate
+
+_CLAIM = ("label", "radius", "alpha", "threat")
+_FURTHER = ("query", "answer", "levels", "radii")  # reported only if the certificate has them
 
 
 @click.command(short_help="Check stored certificates against their vote counts.")
@@ -43,15 +47,22 @@ def verify(pipeline: str, certificates: TextIO, given: Path | None, as_json: boo
             faults = [str(error)]
         all_valid &= not faults
         if as_json:
-            keys = () if faults else ("label", "radius", "alpha", "threat")
+            keys = [] if faults else [*_CLAIM, *(key for key in _FURTHER if getattr(certificate, key))]
             line = {"line": number, "valid": not faults, "faults": faults}
             click.echo(json.dumps(line | {key: getattr(certificate, key) for key in keys}, default=vars))
         elif faults:
             report.say(f"line {number}: INVALID: {'; '.join(faults)}")
         else:
-            c = certificate
-            proved = f"{c.label} within {report.round_down(c.radius)} at alpha {c.alpha:g}"
-            proved += report.conditions(c.threat)
-            report.say(f"line {number}: valid: {'it abstains' if c.label is None else proved}")
+            report.say(f"line {number}: valid: {_proved(certificate)}")
     if not all_valid:
         raise click.ClickException("not every certificate is valid")
+
+
+def _proved(c: Certificate) -> str:
+    """All that a valid certificate claims, in one line."""
+    labels = [(f"{c.query} is " if c.query else "", c.label, c.radius)]
+    labels += [(f"{level.name} ", level.label, level.radius) for level in c.levels]
+    claims = [f"{of}{label} within {report.round_down(r)}" for of, label, r in labels if label is not None]
+    if not claims:
+        return "it abstains"
+    return f"{', '.join(claims)} at alpha {c.alpha:g}{report.conditions(c.threat)}"
