@@ -10,7 +10,6 @@ from sensecert.certification.label.proof import LabelProof
 from sensecert.certification.verify import faults_in
 from sensecert.cli import main
 from sensecert.demo.signs import demo_signs
-from sensecert.evaluation.variants import class_sensor_alone
 from sensecert.falsifying import Query, falsify
 from sensecert.pipeline.load import load_pipeline
 from sensecert.sampling.votes import Votes
@@ -18,6 +17,7 @@ from sensecert.transforms.precision import convert
 from sensecert_export.folding import fold_pipeline
 from sensecert_export.pairing import MAX_CLASSES, SHARPNESS, pair_pipeline
 from tests.pipelines import SIGMA, at, save_linear, save_manifest, save_model, signs
+from tests.server.evaluation.test_variants import class_sensor_alone
 
 
 def linear(folder, matrix, atoms, classes=None, kind="categorical"):
@@ -43,7 +43,7 @@ def test_a_linear_classifier_gets_its_true_radius_where_its_class_sensor_falls_s
     x = (SIGMA * np.sqrt(2) * np.eye(6)[2]).astype(np.float32)
     with Certifier(tmp_path / "paired") as certifier:
         certificate = certifier.certify(x, samples=50_000, alpha=1e-9)
-    alone = class_sensor_alone(certifier.pipeline.info, certificate)
+    alone = class_sensor_alone(certifier.pipeline, certificate)
     assert (certificate.label, alone.label) == ("d", "d")
     assert alone.radius < 0.85 * SIGMA < 0.9 * SIGMA < certificate.radius <= SIGMA
     assert not faults_in(certificate, certifier.pipeline)
