@@ -81,6 +81,8 @@ def write_derived(
 
     Both pipelines must load as they would in a server. With `compare`, their answers must also agree.
     """
+    if source.levels:
+        raise PipelineError(f"{source.name}: levels would be lost in folding or pairing; remove that table")
     with staged_folder(Path(out)) as folder, Certifier(source, workers=None if compare else 1) as running:
         (folder / file).write_bytes(graph.model.SerializeToString())
         write_manifest(folder, source.name, source.sigma, source.classes, source.input, rules, **tables)

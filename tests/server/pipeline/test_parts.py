@@ -16,7 +16,7 @@ from sensecert.sampling.devices.cpu import Device
 from sensecert.writing import write_pipeline
 from sensecert_export.folding import fold_pipeline
 from sensecert_reasoning import Trust
-from tests.pipelines import SIGMA, replace_in, save_linear, save_manifest, save_model
+from tests.pipelines import SIGMA, replace_in, save_linear, save_manifest, save_model, signs
 
 DRAWS = 20_000
 TILED = {"model": "m.onnx", "kind": "categorical", "atoms": "Side({tile}, {value})", "values": [0, 1]}
@@ -167,3 +167,10 @@ def test_a_copy_keeps_the_short_form_with_a_trust_for_each_column_or_atom(tmp_pa
 def test_folding_refuses_parts(tmp_path):
     with pytest.raises(PipelineError, match=r"sensors\[0\]: a sensor with reads, tiles or a named input"):
         fold_pipeline(row(tmp_path / "old"), tmp_path / "new")
+
+
+def test_folding_refuses_to_drop_levels(tmp_path):
+    folder = signs(tmp_path / "old", one_file=True, format=2)
+    replace_in(folder / "pipeline.toml", "[input]", '[levels]\nlook = ["octagon", "yield"]\n[input]')
+    with pytest.raises(PipelineError, match="levels would be lost"):
+        fold_pipeline(folder, tmp_path / "new")

@@ -31,10 +31,10 @@ rules = "rules.mln"
 classes = ["fast", "slow"]
 
 [inputs.speed]
-shape = [2]
+shape = [3]
 sigma = 3.0
-mean = [50, 0]
-std = [10, 1]
+mean = [50, 0, 0]
+std = [10, 1, 1]
 
 [inputs.camera]
 shape = [1, 2, 2]
@@ -53,7 +53,7 @@ input = "camera"
 kind = "binary"
 atoms = ["bright"]
 """
-SPEED, CAMERA = np.float32([54.5, 7]), np.full((1, 2, 2), 0.6, np.float32)
+SPEED, CAMERA = np.float32([54.5, 7, 7]), np.full((1, 2, 2), 0.6, np.float32)
 NAMED = {"speed": SPEED, "camera": CAMERA}
 DIGEST = "sha256:" + hashlib.sha256(CAMERA.tobytes() + SPEED.tobytes()).hexdigest()
 Image.new("L", (9, 9), 153).save(_file := io.BytesIO(), "PNG")
@@ -62,7 +62,7 @@ PNG = _file.getvalue()  # decodes to CAMERA
 
 def car(folder):
     """Says "fast" above a speed of 50, so SPEED may move by 4.5, which is 1.5 of its sigma."""
-    save_linear(folder / "speed.onnx", [[-1, 1], [0, 0]])
+    save_linear(folder / "speed.onnx", [[-1, 1], [0, 0], [0, 0]])
     save_linear(folder / "camera.onnx", [[1], [0], [0], [0]])
     (folder / "rules.mln").write_text("exactly_one(fast, slow).\n0 bright => fast\n", "utf-8")
     (folder / "pipeline.toml").write_text(MANIFEST, "utf-8")
@@ -89,8 +89,11 @@ def client(server):
         yield client
 
 
-def test_each_input_gets_its_own_noise_and_its_true_radius(folder):
-    with Certifier(folder, workers=1) as certifier:
+@pytest.mark.parametrize("limits", ["", "range = [0, 99]"])
+def test_each_input_gets_its_own_noise_and_its_true_radius(tmp_path, limits):
+    replace_in(car(tmp_path) / "pipeline.toml", "[inputs.speed]", f"[inputs.speed]\n{limits}")
+    with Certifier(tmp_path, workers=1) as certifier:
+        assert bool(certifier.sampler.networks[0].narrowed) == bool(limits)
         found = certifier.certify(NAMED, alpha=1e-6)
     shares = [reading.votes / found.draws for reading in found.readings]
     assert shares == pytest.approx(ndtr([-1.5, 1.5, 0.1 / 0.25]), abs=0.01)
@@ -110,7 +113,7 @@ def test_every_call_takes_names_through_replicas(folder, client):
         ("camera", (0, 1), 0.25),
         ("speed", None, 3),
     ]
-    assert [each.tolist() for each in info.spec.bounds] == [[0] * 4 + [-np.inf] * 2, [1] * 4 + [np.inf] * 2]
+    assert [each.tolist() for each in info.spec.bounds] == [[0] * 4 + [-np.inf] * 3, [1] * 4 + [np.inf] * 3]
     assert client.predict("car", NAMED).label == "fast"
     frames = [NAMED, NAMED | {"camera": PNG}, info.spec.decode(NAMED)]
     for found in client.certify_stream("car", frames, radius=0.1):
@@ -125,9 +128,9 @@ def test_every_call_takes_names_through_replicas(folder, client):
         ({"sped": SPEED, "camera": CAMERA}, "no input 'sped'; did you mean 'speed'"),
         (NAMED | {"radar": SPEED}, "no input 'radar'"),
         (NAMED | {"camera": 2 * CAMERA}, "camera: .* outside the pipeline's range"),
-        (NAMED | {"speed": CAMERA}, r"speed: .* expected \[2\]"),
+        (NAMED | {"speed": CAMERA}, r"speed: .* expected \[3\]"),
         (NAMED | {"speed": "missing.npy"}, "speed: cannot read"),
-        (np.full(6, 2.0), "camera: .* outside the pipeline's range"),
+        (np.full(7, 2.0), "camera: .* outside the pipeline's range"),
         (PNG, "takes named inputs; give camera, speed"),
         ("speed=a.npy,speed=b.npy", "'speed' is given twice"),
     ],
@@ -159,8 +162,8 @@ def test_open_inference_takes_a_tensor_for_each_name(server):
 
     with triton.InferenceServerClient(server.address) as client:
         described = [(each.name, list(each.shape)) for each in client.get_model_metadata("car").inputs]
-        assert described == [("camera", [-1, 1, 2, 2]), ("speed", [-1, 2])]
-        speeds = np.float32([[60, 0], [40, 0]])
+        assert described == [("camera", [-1, 1, 2, 2]), ("speed", [-1, 3])]
+        speeds = np.float32([[60, 0, 0], [40, 0, 0]])
         assert infer(speed=speeds, camera=np.array([PNG, PNG], object)) == [b"fast", b"slow"]
         with pytest.raises(InferenceServerException, match="equally long"):
             infer(speed=speeds, camera=CAMERA)
