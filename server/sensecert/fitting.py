@@ -55,7 +55,10 @@ class FitSettings:
 
 @dataclass(frozen=True, eq=False)
 class Fit:
-    """The fitted trust and rule weights, and certified accuracy at each radius on the `held_out` rows."""
+    """The fitted trust and rule weights, and certified accuracy at each radius on the `held_out` rows.
+
+    Accuracy is judged by the box alone, so a pipeline with pools may certify more.
+    """
 
     selection: Selection
     rule_weights: dict[Place, float]
@@ -155,6 +158,8 @@ def require_reach(atoms: int, samples: int, settings: FitSettings) -> None:
 
 
 def _network_of(pipeline: Pipeline, settings: FitSettings) -> MarkovNetwork:
+    if pipeline.decides_by_world:
+        raise PipelineError(f'{pipeline.name}: only a pipeline with decide = "marginal" can be fitted')
     if not isinstance(network := pipeline.reasoner, MarkovNetwork):
         raise PipelineError(f"{pipeline.name}: only a pipeline with Markov logic rules can be fitted")
     if settings.rule_weights and all(rule.weight is None for rule in network.rules):

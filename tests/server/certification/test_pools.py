@@ -273,3 +273,18 @@ def test_verify_finds_what_was_changed_in_pools_and_levels(tmp_path):
         ({"pools": (replace(first, alpha_low=0.001), second)}, "within its alpha"),
     ]:
         assert fault in "; ".join(faults_in(replace(c, **change), pipeline))
+
+
+@pytest.mark.parametrize(("threat", "moves"), [(Threat(worst=1), True), (Threat(worst=0), False)])
+def test_pools_move_only_if_their_sensor_may_be_attacked(tmp_path, threat, moves):
+    choice, truth = Choice.of(zoo(tmp_path, GROUPS)), np.array([0.13] * 5 + [0.35, 0, 0, 0, 0])
+    expected = exact_proof(choice, truth).radius() if moves else 8 * SIGMA
+    assert exact_proof(choice, truth, threat).radius() == expected
+
+
+def test_a_shift_moves_a_pool_once_for_each_atom(tmp_path):
+    choice, truth = Choice.of(zoo(tmp_path, GROUPS)), np.array([0.198] * 5 + [0.01, 0, 0, 0, 0])
+    sigmas = exact_proof(choice, truth, Threat(shift=0.02)).radius() / SIGMA
+    lefts = ndtr(ndtri(0.99) - np.array([sigmas, sigmas + 0.15]))
+    moved = np.array([[left / 5 - 0.02] * 5 + [1 - left + 0.02] + [0.02] * 4 for left in lefts])
+    assert winners(choice, moved).tolist() == [0, 1]

@@ -6,11 +6,19 @@ rest of it, from the other sensors and the soft rules, is bounded over the box.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache, partial
 
 import numpy as np
 
-from sensecert_reasoning.arrays import EPSILON, HUGE, Bools, Floats, is_possible, restore_infinities
+from sensecert_reasoning.arrays import (
+    EPSILON,
+    HUGE,
+    Bools,
+    Floats,
+    cache_size,
+    is_possible,
+    restore_infinities,
+)
 from sensecert_reasoning.markov.bounds.directions import Directions
 from sensecert_reasoning.markov.bounds.search import UNDERFLOW, Ratio, relaxed_literals
 from sensecert_reasoning.markov.oracle import Event, Oracle, literals_at
@@ -44,7 +52,16 @@ class Factors:
         return Pooling(self.sensor, tuple(pools), owners, self)
 
     def __call__(self, label: int, low: Floats, high: Floats) -> Floats:
-        """`Pooling.factors`. Another sensor's atom is fixed at its worst end, if that is known."""
+        """`Pooling.factors`. Where there is no other sensor, they are the same for every box."""
+        return self._alone(label) if low[self.sensor].size == low.size else self._over(low, high, label)
+
+    @cached_property
+    def _alone(self) -> Callable[[int], Floats]:
+        zero = np.zeros(self.sensor.stop)
+        return lru_cache(cache_size(2 * len(self.classes) * len(zero)))(partial(self._over, zero, zero))
+
+    def _over(self, low: Floats, high: Floats, label: int) -> Floats:
+        """Another sensor's atom is fixed at its worst end where that is known, and else relaxed."""
         rivals = np.delete(np.arange(len(self.classes)), label)
         ratios = [self.lead(self.classes[label], self.classes[rival]) for rival in rivals.tolist()]
         ends = low.clip(-HUGE, HUGE), high.clip(-HUGE, HUGE)
