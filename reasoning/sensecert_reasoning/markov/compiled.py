@@ -57,7 +57,7 @@ class CompiledRules:
         )
         rules, atoms = Rules((*rules, *defining), rules.source), (*atoms, *definitions)
         diagram = compile_diagram(rules.rules, atoms, rules.source)
-        self.rules, self.atoms, self.sensed = rules, atoms, sensed
+        self.rules, self.atoms, self.sensed, self.definitions = rules, atoms, sensed, definitions
         self.oracle = Oracle(diagram, atoms)
         self.order, self.layers = (
             diagram.order,

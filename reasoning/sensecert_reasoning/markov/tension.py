@@ -30,6 +30,7 @@ def tensions(model: CompiledRules, weights: Floats) -> tuple[Tension, ...]:
     beliefs = dict(zip(model.atoms, marginals.tolist(), strict=True))
     readings = beliefs | dict(zip(model.atoms, expit(weights).tolist(), strict=False))
     rules = [rule for rule in model.rules if rule.weight != 0 and rule.atoms]
+    rules = [rule for rule in rules if rule.atoms[-1] not in model.definitions]
     soft = [rule for rule in rules if rule.weight and len(rule.atoms) <= _INSPECTED_ATOMS]
     soft.sort(key=lambda rule: -_broken(rule, beliefs))
     strains = [(_broken(rule, readings), rule) for rule in rules]

@@ -31,7 +31,7 @@ def show(name: str, width: int, c: Certificate, *, as_json: bool) -> None:
         return
     line = f"{answer(name, width, c.label, c.radius)}{c.samples:>10,}{c.seconds:>9.3f}"
     line += f"  {c.abstention.message}" if c.abstention else VERDICTS[c.certified] + conditions(c.threat)
-    levels = (answer(f"  {e.name}", width, e.label, e.radius) + VERDICTS[e.certified] for e in c.levels)
+    levels = (f"{answer('', width, e.label, e.radius)}  ({e.name}){VERDICTS[e.certified]}" for e in c.levels)
     say(line, *levels, *(_explain(c.explanation) if c.explanation else ()))
 
 

@@ -1,12 +1,13 @@
 """Pooled votes, levels and queries, against sensors whose probabilities are known everywhere."""
 
 from dataclasses import replace
+from unittest.mock import ANY
 
 import numpy as np
 import pytest
 from scipy.special import ndtr, ndtri
 
-from sensecert import Certifier, Threat
+from sensecert import Certifier, Client, Threat
 from sensecert.certification.certify import certify
 from sensecert.certification.claim import Budget
 from sensecert.certification.label.choice import Choice
@@ -19,6 +20,8 @@ from sensecert.errors import InvalidRequestError, PipelineError
 from sensecert.pipeline.load import load_pipeline
 from sensecert.request import Request
 from sensecert.sampling.votes import Votes
+from sensecert.service.server import Server
+from sensecert.service.settings import ServerSettings
 from tests.pipelines import SIGMA, SimulatedSampler, at, save_linear, save_manifest
 from tests.server.random_pipelines import random_pipeline
 
@@ -190,7 +193,7 @@ def test_a_level_is_certified_when_the_class_abstains(tmp_path, capsys):
     assert run(radius=3.9 * SIGMA).samples < 3000
     assert not faults_in(c, pipeline) + faults_in(asked, pipeline)
     show("x", 5, asked, as_json=False)
-    assert capsys.readouterr().out.splitlines()[1].split()[::3] == ["group", "holds"]
+    assert capsys.readouterr().out.splitlines()[1].split() == ["animal", ANY, "(group)", "holds"]
 
 
 def test_levels_cost_the_class_little(tmp_path):
@@ -226,6 +229,7 @@ def test_a_query_is_pooled_explained_and_verified(tmp_path):
     c = run(query="c0 v c1 v c2", explain=True)
     assert (c.label, c.query, c.explanation.rival, c.levels) == ("true", "c0 v c1 v c2", "false", ())
     assert c.radius > 3.5 * SIGMA
+    assert all(tension.text in RULES for tension in c.explanation.tensions)
     assert not faults_in(c, pipeline)
     assert faults_in(replace(c, query="c0 v c1"), pipeline)
     assert "cannot be asked" in faults_in(replace(c, query="c0 v"), pipeline)[0]
@@ -288,3 +292,13 @@ def test_a_shift_moves_a_pool_once_for_each_atom(tmp_path):
     lefts = ndtr(ndtri(0.99) - np.array([sigmas, sigmas + 0.15]))
     moved = np.array([[left / 5 - 0.02] * 5 + [1 - left + 0.02] + [0.02] * 4 for left in lefts])
     assert winners(choice, moved).tolist() == [0, 1]
+
+
+def test_a_server_gives_levels_pools_and_queries_that_verify(tmp_path):
+    pipeline, x = zoo(tmp_path / "zoo", levels=GROUPS), np.float32([30] * 5 + [0] * 5)
+    settings = ServerSettings((tmp_path / "zoo",), port=0, metrics_port=0)
+    with Server(settings) as server, Client(server.address) as client:
+        plain, asked = (client.certify("zoo", x, samples=2000, query=query) for query in (None, "!vehicle"))
+    assert (plain.levels[0].label, asked.label) == ("animal", "true")
+    assert min(plain.levels[0].radius, asked.radius) > 2 * SIGMA
+    assert not faults_in(plain, pipeline) + faults_in(asked, pipeline)

@@ -59,6 +59,11 @@ def test_refuses_bad_settings(run, words, tmp_path, more, message):
     assert not (tmp_path / "new").exists()
 
 
+def test_refuses_a_pipeline_that_decides_by_world(run, words):
+    signs(words[1], one_file=True, rules=RULES, format=2, decide="world")
+    assert 'only a pipeline with decide = "marginal"' in run(*words).stderr
+
+
 def test_serving_does_not_import_the_learning_code():
     code = "import sys, sensecert.cli, sensecert.service.server; print(*sys.modules)"
     assert "sensecert_reasoning.learning" not in subprocess.check_output(
