@@ -3,10 +3,10 @@ from pathlib import Path
 
 import click
 
-from benchmarks import latency, load, reasoning, sampling, soft
+from benchmarks import latency, load, reasoning, sampling, soft, worlds
 from benchmarks.workloads import WORKLOADS
 
-PARTS = [*WORKLOADS, "latency", "load", "reasoning", "soft"]
+PARTS = [*WORKLOADS, "latency", "load", "reasoning", "soft", "worlds"]
 FILE = click.Path(exists=True, path_type=Path)
 
 
@@ -34,6 +34,8 @@ def main(
             reasoning.run(votes)
         if "soft" in chosen:
             soft.run()
+        if "worlds" in chosen:
+            worlds.run(root)
 
 
 main()
