@@ -69,9 +69,25 @@ class Contest:
         # This covers the sums within a row, and those along a path. The witness's own rows stay at 0.
         rounding = 8 * EPSILON * (len(trellis.part_of) + 16) * (own != np.arange(len(own)))[:, None]
         gap, replaced_gap, rate = (scores[own] - scores + rounding * (sizes[own] + sizes) * [-1, -1, 1]).T
-        row = rivals.row
+        agreeing = _agreeing_gap(trellis, own, rounding[:, 0])
+        rate = np.where(agreeing > gap, 0.0, rate)
+        gap, replaced_gap, row = np.maximum(gap, agreeing), np.maximum(replaced_gap, agreeing), rivals.row
         home, needed = _detours(rivals, own[row] == row)
         return Contest(rivals, gap[row], replaced_gap[row], rate[row], _reach(trellis, rate), needed, home)
+
+
+def _agreeing_gap(trellis: Trellis, own: Ints, rounding: Floats) -> Floats:
+    """Each row's gap if the witness adopts its sensed atoms, or -inf where that would change its states.
+
+    Only soft rules then part the two, so no movement changes it. `own` is the witness's row beside each.
+    """
+    source, target, penalty = trellis.graph.source, trellis.target, trellis.penalty
+    beside = (source == source[own]) & (target == target[own])
+    best = np.full(len(own), -np.inf)
+    np.maximum.at(best, trellis.reading[beside], penalty[beside])
+    # Penalties are at most 0, so this rounds down.
+    gap: Floats = best[trellis.reading] * (1 + rounding) - penalty * (1 - rounding)
+    return gap
 
 
 def _reach(trellis: Trellis, rate: Floats) -> Floats:

@@ -1,6 +1,7 @@
 """A decision diagram, cut into stages that each read at most one part of the input."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -60,6 +61,8 @@ class Trellis:
         """Those that each stage assigns."""
         self.part = np.array([self.part_of[table.atoms].max() for table in tables])
         """The part that each stage reads."""
+        self.reading = _readings(self.true[:, : len(network.sensed)], self.stage_of)
+        """For each row, a number that it shares with those of its stage that have the same sensed atoms."""
 
     def best_path(self, weights: Floats) -> Ints:
         """The rows [stages] of a world with the highest score, where true atoms add `weights` [atoms]."""
@@ -76,6 +79,12 @@ class Trellis:
         world = np.zeros(len(self.part_of), dtype=np.bool_)
         world[self.true.indices[entries]] = True
         return world
+
+
+def _readings(true: csr_array, stage_of: Ints) -> Ints:
+    numbers: dict[tuple[int, ...], int] = {}
+    atoms, rows = true.indices.tolist(), zip(stage_of.tolist(), pairwise(true.indptr.tolist()), strict=True)
+    return np.array([numbers.setdefault((stage, *atoms[a:b]), len(numbers)) for stage, (a, b) in rows])
 
 
 def _layers(network: MarkovNetwork) -> Iterator[_Layer]:

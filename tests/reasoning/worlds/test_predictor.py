@@ -25,7 +25,7 @@ def distance(model, question, z, **threat):
 class Case:
     """Random rules, parts, scales and intervals, with every world listed."""
 
-    def __init__(self, seed, *, all_sensed=False):
+    def __init__(self, seed, *, all_sensed=False, apart=False):
         self.rng = rng = np.random.default_rng(seed)
         size = rng.integers(3, 8)
         problem = Problem(rng, size, sensed := size - (0 if all_sensed else rng.integers(3)))
@@ -39,6 +39,7 @@ class Case:
         allowed = np.isfinite(problem.scores)
         self.worlds, self.soft = problem.worlds[allowed], problem.scores[allowed].astype(float)
         self.part = np.unique(rng.integers(rng.integers(1, 7), size=sensed), return_inverse=True)[1]
+        self.part = np.arange(sensed) if apart else self.part
         self.members = self.part[:, None] == np.arange(self.part.max() + 1)
         self.scale = rng.choice([0, 0.3, 1, 1, 1, 2.5], sensed)
         self.z = rng.normal(0, 1.5, sensed).clip(-3.5, 3.5)

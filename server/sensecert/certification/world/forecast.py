@@ -1,6 +1,7 @@
 """What more draws would probably show of a world's answer. Forecasts steer work; they claim nothing."""
 
 import numpy as np
+from scipy.special import ndtri
 
 from sensecert.certification.claim import Budget
 from sensecert.certification.confidence import SLACK, Levels, clopper_pearson
@@ -18,7 +19,8 @@ from sensecert_reasoning.arrays import Floats
 from sensecert_reasoning.timing import attempt
 
 # Shares of alpha, beside 1 for an end that the proof uses of an atom with votes both for and against it.
-SURE = 0.1  # an end that it uses, of an atom on which the pilot was unanimous
+SURE = 0.2  # of an atom on which the pilot was unanimous
+UNSEEN = 0.02  # of one that a categorical sensor never chose, which its leader's lower end bounds too
 UNUSED = 0.02  # times the share of the atom's other end; the best world may yet change
 
 
@@ -30,14 +32,18 @@ def likely_levels(pipeline: Pipeline, deciding: Deciding, pilot: Votes, alpha: f
     shares = np.ones((2, len(pipeline.atoms)))
     if pilot.draws:
         true = best_world(deciding, pilot).values[: len(pipeline.atoms)]
-        contested = (pilot.counts > 0) & (pilot.counts < pilot.draws)
-        shares = np.where([true, ~true], 1, UNUSED) * np.where(contested, 1, SURE)
+        weight = np.where((pilot.counts > 0) & (pilot.counts < pilot.draws), 1, SURE)
+        for group in pipeline.groups:
+            weight[group][pilot.counts[group] == 0] = UNSEEN
+        shares = np.where([true, ~true], 1, UNUSED) * weight
     return Levels(*(shares * (alpha * (1 - SLACK) / shares.sum())))
 
 
 def within_reach(proof: WorldProof, radius: float, budget: Budget) -> bool:
     """False only if the budget would not prove `radius` on the most hopeful reading of the votes so far."""
     distance, witness, rival, _ = proof.standing
+    if distance + _narrowing(proof) > radius / proof.pipeline.sigma:
+        return True
     hope = np.full_like(budget.levels.low, HOPE)
     low, high = clopper_pearson(proof.evidence.votes, Levels(hope, hope))
     # The rival may turn out to lead only if the witness is not yet proved ahead.
@@ -81,6 +87,15 @@ def ceiling(pipeline: Pipeline, request: Request) -> float:
     pilot, votes = (Votes(unanimous * draws, draws) for draws in (plan.pilot, plan.looks[-1].draws))
     levels = likely_levels(pipeline, deciding, pilot, request.alpha)
     return WorldProof(pipeline, Evidence(pipeline, votes, levels)).radius() or 0.0
+
+
+def _narrowing(proof: WorldProof) -> float:
+    """A quick, low guess at the sigmas that the nearest rival would lose if the intervals were points."""
+    _, witness, rival, _ = proof.standing
+    estimate, (low, high) = ndtri(proof.evidence.votes.frequencies), proof.evidence.probits
+    true, other = (world.values[: len(low)] for world in (witness, rival or witness))
+    widths = np.where(true, estimate - low, high - estimate)[true != other]
+    return float(widths.min()) if len(widths) else 0.0
 
 
 def _unanimous(pipeline: Pipeline, world: World) -> Floats:
