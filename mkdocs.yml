@@ -25,6 +25,7 @@ nav:
   - Proofs:
       - proofs/certificate.md
       - proofs/markov-logic.md
+      - proofs/worlds.md
       - proofs/soft-logic.md
   - results.md
   - verified.md

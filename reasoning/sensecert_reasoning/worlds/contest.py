@@ -15,6 +15,9 @@ from sensecert_reasoning.arrays import EPSILON, Bools, Floats, Ints
 from sensecert_reasoning.worlds.questions import Question, Rivals
 from sensecert_reasoning.worlds.trellis import NO_PART, Trellis
 
+# Rates are raised to this, so that their squares never round to 0.
+TINY = 1e-100
+
 
 class Exposure(NamedTuple):
     """How each atom's weight [atoms] can turn against the witness: down where it is true there, else up."""
@@ -70,7 +73,7 @@ class Contest:
         rounding = 8 * EPSILON * (len(trellis.part_of) + 16) * (own != np.arange(len(own)))[:, None]
         gap, replaced_gap, rate = (scores[own] - scores + rounding * (sizes[own] + sizes) * [-1, -1, 1]).T
         agreeing = _agreeing_gap(trellis, own, rounding[:, 0])
-        rate = np.where(agreeing > gap, 0.0, rate)
+        rate = np.where((agreeing > gap) | (rate <= 0), 0.0, np.maximum(rate, TINY))
         gap, replaced_gap, row = np.maximum(gap, agreeing), np.maximum(replaced_gap, agreeing), rivals.row
         home, needed = _detours(rivals, own[row] == row)
         return Contest(rivals, gap[row], replaced_gap[row], rate[row], _reach(trellis, rate), needed, home)
@@ -87,6 +90,7 @@ def _agreeing_gap(trellis: Trellis, own: Ints, rounding: Floats) -> Floats:
     np.maximum.at(best, trellis.reading[beside], penalty[beside])
     # Penalties are at most 0, so this rounds down.
     gap: Floats = best[trellis.reading] * (1 + rounding) - penalty * (1 - rounding)
+    gap[own] = -np.inf  # rounding may leave the witness just short of the best, yet it is never behind itself
     return gap
 
 

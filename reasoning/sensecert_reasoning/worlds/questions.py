@@ -16,6 +16,8 @@ from sensecert_reasoning.worlds.trellis import Trellis
 # What a query may add to the trellis's rows, and the operands that following it may handle.
 MAX_ARCS = 500_000
 MAX_WORK = 4_000_000
+# Atoms that exclude each other are taken this many at a time, since a step is square in their number.
+_EXCLUSIVE_RUN = 64
 
 
 class Rivals(NamedTuple):
@@ -85,9 +87,11 @@ class Whether:
             row, source = runs(first[state], first[state + 1])
             after = left[source]
             if atoms:
-                values = trellis.true[row][:, atoms].toarray().astype(np.intp)
-                cases, case = np.unique(np.column_stack([after, values]), axis=0, return_inverse=True)
-                after = np.array([_left(residuals, position, *each) for each in checking(cases.tolist())])[
+                pattern, held = trellis.patterns(row, np.array(atoms))
+                cases, case = np.unique(np.stack([after, pattern]), axis=1, return_inverse=True)
+                step = _EXCLUSIVE_RUN if max(map(len, held)) <= 1 else 1
+                span = range(position, position + len(atoms), step)
+                after = np.array([_left(residuals, n, span, held[i]) for n, i in checking(cases.T.tolist())])[
                     case
                 ]
             nodes, target = np.unique(np.stack([trellis.target[row], after]), axis=1, return_inverse=True)
@@ -108,9 +112,14 @@ class Whether:
         return Rivals(self._graph, self._target, self._row, self._holds != self.answer(trellis, witness)[0])
 
 
-def _left(residuals: Residuals, start: int, number: int, *values: int) -> int:
-    """What is left of a formula when the atoms from position `start` on take these values."""
-    while abs(number) != TRUE and (at := residuals.first[number]) < start + len(values):
-        if_false, if_true = residuals.branches(number, at + 1)
-        number = if_true.get(at, if_false) if values[at - start] else if_false
+def _left(residuals: Residuals, number: int, span: range, true: Sequence[int]) -> int:
+    """What is left of a formula after the positions in `span`, of which those at the offsets `true` hold.
+
+    Each step of the span has at most one true atom.
+    """
+    while abs(number) != TRUE and residuals.first[number] < span.stop:
+        step = (residuals.first[number] - span.start) // span.step
+        number, changed = residuals.branches(number, min(span[step] + span.step, span.stop))
+        for offset in true:
+            number = changed.get(span.start + offset, number)
     return number

@@ -61,8 +61,18 @@ class Trellis:
         """Those that each stage assigns."""
         self.part = np.array([self.part_of[table.atoms].max() for table in tables])
         """The part that each stage reads."""
-        self.reading = _readings(self.true[:, : len(network.sensed)], self.stage_of)
-        """For each row, a number that it shares with those of its stage that have the same sensed atoms."""
+        self.reading, _ = self.patterns(np.arange(len(source)), np.arange(len(network.sensed)))
+        """[rows]: equal within a stage for rows with the same sensed atoms, and never across stages."""
+
+    def patterns(self, rows: Ints, atoms: Ints) -> tuple[Ints, list[list[int]]]:
+        """Groups rows by stage and by which `atoms` are true: each row's group, and each group's indices."""
+        true = self.true[rows][:, atoms]
+        indices, spans = true.indices.tolist(), checking(pairwise(true.indptr.tolist()))
+        keys = (
+            (stage, *indices[a:b]) for stage, (a, b) in zip(self.stage_of[rows].tolist(), spans, strict=True)
+        )
+        groups: dict[tuple[int, ...], int] = {}
+        return np.array([groups.setdefault(key, len(groups)) for key in keys]), [held for _, *held in groups]
 
     def best_path(self, weights: Floats) -> Ints:
         """The rows [stages] of a world with the highest score, where true atoms add `weights` [atoms]."""
@@ -79,12 +89,6 @@ class Trellis:
         world = np.zeros(len(self.part_of), dtype=np.bool_)
         world[self.true.indices[entries]] = True
         return world
-
-
-def _readings(true: csr_array, stage_of: Ints) -> Ints:
-    numbers: dict[tuple[int, ...], int] = {}
-    atoms, rows = true.indices.tolist(), zip(stage_of.tolist(), pairwise(true.indptr.tolist()), strict=True)
-    return np.array([numbers.setdefault((stage, *atoms[a:b]), len(numbers)) for stage, (a, b) in rows])
 
 
 def _layers(network: MarkovNetwork) -> Iterator[_Layer]:

@@ -2,8 +2,10 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 
 from sensecert.certification.evidence import Evidence
+from sensecert.results import Certificate, Level
 from sensecert_reasoning.timing import attempt, checkpoint
 
 # The part of the time left that one trial may take. A slower one counts as failed, and a smaller is tried.
@@ -19,6 +21,17 @@ class Proof(ABC):
     @abstractmethod
     def lead(self, radius: float) -> float:
         """A number that is positive only if every input within `radius` gets the answer."""
+
+    def unproved(self, c: Certificate | Level, requested: float | None) -> Iterator[str]:
+        """What a stored label and radius claim beyond this proof."""
+        if c.label not in (None, self.answer):
+            yield f"its counts favour {self.answer}"
+        elif c.label is None and c.radius:
+            yield "it abstains, yet claims a radius"
+        elif c.label is not None and not (c.radius >= 0 and self.holds(c.radius)):
+            yield f"it claims the radius {c.radius}, and its counts prove {self.radius() or 0}"
+        if c.certified and not (c.label is not None and requested is not None and requested <= c.radius):
+            yield "it is marked certified, without the requested radius"
 
     def holds(self, radius: float) -> bool:
         return radius <= self.evidence.smoothing.max_radius and self.lead(radius) > 0

@@ -6,7 +6,8 @@ from math import fsum
 import numpy as np
 
 from sensecert.certification.evidence import Evidence, unpack
-from sensecert.certification.label.verify import ROUNDING, unproved
+from sensecert.certification.label import verify as label
+from sensecert.certification.world import verify as world
 from sensecert.pipeline.load import Pipeline
 from sensecert.request import MAX_SAMPLES
 from sensecert.results import Certificate
@@ -43,6 +44,7 @@ def faults_in(certificate: Certificate, pipeline: Pipeline) -> list[str]:
     if c.radii != pipeline.radii(c.radius):
         return ["its radii do not follow from its radius"]
     evidence = Evidence(pipeline, votes, levels, c.method)
+    unproved = world.unproved if pipeline.decides_by_world else label.unproved
     return [*_misreported(c, pipeline, evidence), *unproved(c, pipeline, evidence)]
 
 
@@ -56,6 +58,7 @@ def _misreported(c: Certificate, pipeline: Pipeline, evidence: Evidence) -> Iter
     if [(a.atom, a.votes) for a in stated] != [(b.atom, b.votes) for b in proved]:
         yield "a pool is listed twice, or its votes are not the total of its atoms' votes"
     elif not all(
-        a.low <= b.low + ROUNDING and a.high >= b.high - ROUNDING for a, b in zip(stated, proved, strict=True)
+        a.low <= b.low + label.ROUNDING and a.high >= b.high - label.ROUNDING
+        for a, b in zip(stated, proved, strict=True)
     ):
         yield "an interval is tighter than its counts allow"

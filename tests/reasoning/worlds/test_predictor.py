@@ -1,4 +1,4 @@
-from itertools import combinations, product
+from itertools import combinations, permutations, product
 
 import numpy as np
 import pytest
@@ -118,6 +118,65 @@ def test_the_distance_is_at_least_that_of_one_witness_and_the_runner_up_is_right
         rival, lead = case.model.runner_up(case.question, case.z, case.best)
         assert lead == pytest.approx(scores[case.own] - scores[case.rivals].max(initial=-np.inf))
         assert (rival is not None and rival.answer != case.best.answer) == case.rivals.any()
+
+
+def test_the_distance_is_mostly_the_true_one_for_separate_parts():
+    ratios = []
+    for case in (Case(seed, apart=True) for seed in range(120)):
+        scores, true = case.scores(case.z), np.inf
+        for rival in np.flatnonzero(case.rivals):
+            # The shortest move after which this rival beats every world, by Lawson and Hanson's reduction.
+            system = np.vstack([((case.sensed[rival] - case.sensed) * case.scale).T, scores - scores[rival]])
+            unit = np.eye(len(system))[-1]
+            *move, weight = system @ nnls(system, unit)[0] - unit
+            true = min(true, np.linalg.norm(move) / -weight) if weight < -1e-9 else true
+        if 1e-3 < true < 8:
+            ratios.append(distance(case.model, case.question, case.z) / true)
+    assert max(ratios) < 1
+    assert np.mean(np.greater(ratios, 0.9)) > 0.9
+    assert np.median(ratios) == pytest.approx(1)
+
+
+@pytest.mark.parametrize("noise", [0, 0.1, 1.5])
+def test_a_long_check_digit_agrees_with_counting_the_places_that_differ(noise):
+    places, rng = 40, np.random.default_rng(0)
+    rules = "place = {0, ..., 39}\nvalue = {0, ..., 9}\nD(place, value!)\nSUM(p, d: d IF D(p, d)) % 10 = 0."
+    names = [f"D({place},{value})" for place in range(places) for value in range(10)]
+    model = predictor(rules, names, np.arange(10 * places).reshape(-1, 10).tolist())
+    z = rng.normal([2] + [-2] * 9, noise, (places, 10)).clip(-3.9, 3.9)
+    best = model.best(question := model.which(names), z.ravel()).values[: z.size].reshape(z.shape)
+    gaps = np.full((10, places + 1), np.inf)  # by the sum so far, and by the places that differ
+    gaps[0, 0] = 0
+    for row, own in zip(z, best.argmax(axis=1), strict=True):
+        gaps = np.min([np.roll(gaps, (d, d != own), (0, 1)) + row[own] - row[d] for d in range(10)], axis=0)
+    expected = (gaps[0, 1:] / (2 * np.sqrt(np.arange(1, places + 1)))).min()
+    assert distance(model, question, z.ravel()) == pytest.approx(expected)
+
+
+def test_a_replaced_view_costs_only_the_weight_of_its_soft_rule():
+    names = [f"v{i}" for i in range(5)]
+    model = predictor("".join(f"2 sign <=> {name}\n" for name in names), names)
+    # The four others must fall from 3 until together they no longer make up for its weight of 2.
+    assert distance(model, model.which(["sign"]), [3] * 5, replaced=1) == pytest.approx(4**0.5 * (3 - 2 / 4))
+
+
+def test_neither_tiny_scales_nor_weights_that_differ_by_rounding_add_distance():
+    model = predictor("", ["a"], scale=1e-162)
+    assert distance(model, model.which(["a"]), [3]) < 3
+    for weights in permutations([0.1, 0.2, 0.1 + 0.2 + 1e-16, 0.3], 2):
+        model = predictor(
+            "exactly_one(x, y).\n{} x\n{} y\n0.2 y\n0.1 a".format(*weights), ["a", "b"], scale=1e3
+        )
+        assert distance(model, model.which(["a", "b"]), [1, 2]) == pytest.approx(1, abs=1e-3)
+
+
+def test_a_query_may_count_many_exclusive_atoms():
+    names = [f"x{i}" for i in range(150)]
+    model = predictor(f"exactly_one({', '.join(names)}).", names)
+    z = np.linspace(-3, 3, 150)[np.random.default_rng(0).permutation(150)]
+    low = [name for name, each in zip(names, z, strict=True) if each <= 1]
+    for query in (" v ".join(low), f"COUNT({', '.join(low)}) = 1"):
+        assert distance(model, model.whether(query), z) == pytest.approx((3 - z[z <= 1].max()) / 2**0.5)
 
 
 @pytest.mark.parametrize(

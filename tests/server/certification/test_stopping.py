@@ -6,8 +6,9 @@ import pytest
 from sensecert.certification.certify import certify
 from sensecert.certification.claim import Budget
 from sensecert.certification.confidence import Levels, clopper_pearson
+from sensecert.certification.forecasting import HOPE
 from sensecert.certification.label.choice import Choice
-from sensecert.certification.label.forecast import HOPE, likely_levels, within_reach
+from sensecert.certification.label.forecast import likely_levels, within_reach
 from sensecert.certification.label.proof import LabelProof
 from sensecert.deadline import Stop
 from sensecert.pipeline.load import load_pipeline

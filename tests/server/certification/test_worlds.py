@@ -1,15 +1,22 @@
 """Pipelines that read the most probable world, on half-spaces whose true radii are known."""
 
+import json
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
-from sensecert import Certifier, Threat
+from sensecert import Certifier, Client, Threat
 from sensecert.certification.certify import certify
+from sensecert.certification.verify import faults_in
 from sensecert.deadline import Stop
 from sensecert.errors import InvalidRequestError, PipelineError
 from sensecert.pipeline.load import load_pipeline
 from sensecert.request import Request
-from sensecert.results import Change, Reason
+from sensecert.results import Change, Marginal, Reason
+from sensecert.service.server import Server
+from sensecert.service.settings import ServerSettings
+from sensecert.storage import read_certificate, write_certificate
 from tests.pipelines import SIGMA, SimulatedSampler, save_linear, save_manifest
 
 BITS = "place = {0, ..., 3}\nbit = {0, 1}\nBit(place, bit!)\n"
@@ -135,3 +142,32 @@ def test_what_does_not_fit_is_refused_with_its_cause(tmp_path):
         run(folder, [1] * 4, threat=Threat(shift=0.1))
     with pytest.raises(InvalidRequestError, match="<query>"):
         run(folder, [1] * 4, query="Byte(0, 1)")
+
+
+def test_a_stored_certificate_verifies_and_a_forged_one_does_not(tmp_path):
+    pipeline = load_pipeline(folder := bits(tmp_path, PARITY))
+    for options in ({"query": "Bit(1, 1)"}, {"threat": Threat(worst=1)}, {"timeout": 0}, {"radius": 0.2}, {}):
+        made = run(folder, [2, -0.3, 2, 2], samples=2000, explain=True, **options)
+        stored = read_certificate(json.loads(write_certificate(made)))
+        assert (stored, faults_in(stored, pipeline)) == (made, [])
+    forgeries = [
+        {"radius": stored.radius + 2e-5},
+        {"label": "0000", "leader": "0000"},
+        {"answer": stored.answer[:3]},
+        {"query": "Bit(1, 1)"},
+        {"threat": Threat(worst=1)},
+        {"threat": Threat(shift=0.1)},
+        {"marginal": Marginal(1, 1, False)},
+        {"explanation": replace(stored.explanation, corrections=())},
+    ]
+    assert all(faults_in(replace(stored, **forged), pipeline) for forged in forgeries)
+
+
+def test_a_server_gives_the_answer_and_its_explanation(tmp_path):
+    folder = bits(tmp_path / "bits", PARITY)
+    x = SIGMA * np.array([2, -0.3, 1, 2], np.float32)
+    with Server(ServerSettings((folder,), port=0)) as server, Client(server.address) as client:
+        found = client.certify("bits", x, samples=2000, explain=True)
+        asked = client.certify("bits", x, samples=2000, query="Bit(1, 0)")
+    assert (found.answer[1], found.explanation.rival, asked.label) == ("Bit(1,1)", "1001", "false")
+    assert faults_in(found, pipeline := load_pipeline(folder)) + faults_in(asked, pipeline) == []

@@ -1,8 +1,8 @@
 """What more draws would probably show. Forecasts steer work and explain abstentions; they claim nothing."""
 
 from collections import Counter
-from collections.abc import Sequence
-from functools import reduce
+from collections.abc import Iterator
+from functools import partial, reduce
 from operator import add
 
 import numpy as np
@@ -10,20 +10,19 @@ from numpy.typing import ArrayLike
 from scipy.special import ndtri
 
 from sensecert.certification.claim import Budget
-from sensecert.certification.confidence import Intervals, Levels, clopper_pearson, share_out
+from sensecert.certification.confidence import Levels, clopper_pearson
+from sensecert.certification.forecasting import abstention, plausible
 from sensecert.certification.label.choice import Choice, estimated_weights
 from sensecert.certification.label.proof import LabelProof
 from sensecert.certification.stopping import plan_looks
 from sensecert.pipeline.load import Pipeline
-from sensecert.request import MAX_SAMPLES, Request
-from sensecert.results import Abstention, Reason
+from sensecert.request import Request
+from sensecert.results import Abstention
 from sensecert.sampling.votes import Votes
 from sensecert_reasoning import Pooling
 from sensecert_reasoning.arrays import Bools, Floats
-from sensecert_reasoning.timing import attempt, checking
+from sensecert_reasoning.timing import checking
 
-# The significance level of the bounds on the probabilities that a forecast still considers plausible.
-HOPE = 0.001
 SURE = 20.0  # the weight (log-odds) of a sensor that is as good as certain
 TRIAL_CELLS = 100_000  # limits (atoms tried) x (all atoms) in `_expected`; untried atoms count as false
 TRUTHS = 32  # posterior samples of the sensors' probabilities, to see which classes may lead
@@ -64,30 +63,21 @@ def within_reach(proof: LabelProof, radius: float, budget: Budget) -> bool:
 
 def explain_abstention(proof: LabelProof, budget: Budget, *, out_of_time: bool) -> Abstention:
     """Why the proof fails, and what would help. A time limit may cut the forecasts short."""
-    choice, votes, (draws, levels) = proof.choice, proof.evidence.votes, budget
-    reason, message = Reason.DEADLINE, f"the deadline allowed only {votes.draws:,} draws"
+    choice, seen, too_close = proof.choice, proof.evidence.votes.frequencies > 0.5, None
     if not out_of_time:
-        rival = choice.names[int(proof.margin(0.0).rival)]
-        reason, message = Reason.TOO_CLOSE, f"{proof.answer} is not provably ahead of {rival}"
+        too_close = f"{proof.answer} is not provably ahead of {choice.names[int(proof.margin(0.0).rival)]}"
 
-    best = needed = None
-    with attempt():
-        seen = votes.frequencies > 0.5
+    def unanimous() -> Iterator[Floats]:
         trials = (_unanimous(choice, proof.leader, c) for c in (seen, _expected(choice, proof.leader)))
-        for unanimous in dict.fromkeys(map(tuple, trials)):
-            if (radius := _suppose(proof, np.array(unanimous), draws, levels).radius()) is not None:
-                best = max(best or 0.0, radius)
-        starved = best is None and not out_of_time and not proof.threat.shift
-        if starved and not _could_prove(proof, Votes.none(len(seen)), 0.0, budget):
-            reason = Reason.TOO_FEW_SAMPLES
-            message = f"even unanimous votes would prove nothing with {draws:,} draws at this alpha"
+        yield from map(np.array, dict.fromkeys(map(tuple, trials)))
 
-        more = max(votes.draws, 4)
-        while votes.draws and needed is None and (more := more * 4) <= MAX_SAMPLES:
-            if _suppose(proof, votes.counts / votes.draws, more, levels).holds(0.0):
-                needed = more
-                message += f"; about {needed:,} samples may be enough"
-    return Abstention(reason, message, best or 0.0, needed)
+    def is_starved() -> bool:
+        return not proof.threat.shift and not _could_prove(proof, Votes.none(len(seen)), 0.0, budget)
+
+    suppose = partial(_suppose, proof)
+    return abstention(
+        proof, budget, suppose=suppose, too_close=too_close, unanimous=unanimous(), is_starved=is_starved
+    )
 
 
 def ceiling(pipeline: Pipeline, label: int, request: Request) -> float:
@@ -108,7 +98,7 @@ def _could_prove(proof: LabelProof, seen: Votes, radius: float, budget: Budget) 
     generous = Levels(levels.low, levels.high.copy())
     for group in pipeline.groups:
         generous.high[group] = np.maximum(levels.high[group], levels.low[group].max())
-    lowest, highest = (_suppose(proof, end, draws, generous) for end in _plausible(seen, pipeline.groups))
+    lowest, highest = (_suppose(proof, end, draws, generous) for end in plausible(seen, pipeline.groups))
     centre = estimated_weights(pipeline, proof.evidence.votes)
     return proof.choice.decision.could_prove(lowest.box(radius), highest.box(radius), centre) or any(
         _could_pool(pooling, seen, lowest, highest, radius, budget) for pooling in proof.choice.poolings
@@ -122,7 +112,7 @@ def _could_pool(
     (draws, levels), smoothing = budget, lowest.evidence.smoothing
     pooled = (ends.max() for ends in levels.pools.values())
     generous = np.full(len(pooling.pools), max(levels.low.max(), levels.high.max(), *pooled))
-    totals = _plausible(Votes(pooling.totals(seen.counts), seen.draws), [slice(None)])
+    totals = plausible(Votes(pooling.totals(seen.counts), seen.draws), [slice(None)])
     ends = (clopper_pearson(Votes(total * draws, draws), Levels(generous, generous)) for total in totals)
     theirs, ours = (
         supposed.shares(pooling, smoothing.probits(*end), radius)
@@ -131,11 +121,6 @@ def _could_pool(
     low, high = highest.whole_box(radius).low, lowest.whole_box(radius).high
     labels = checking(range(len(lowest.choice.names)))
     return any(pooling.lead(label, low, high, ours, theirs) > 0 for label in labels)
-
-
-def _plausible(seen: Votes, groups: Sequence[slice]) -> Intervals:
-    hope = np.full(len(seen.counts), HOPE)
-    return share_out(clopper_pearson(seen, Levels(hope, hope)), groups)
 
 
 def _expected(choice: Choice, label: int) -> Bools:

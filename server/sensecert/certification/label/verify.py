@@ -7,7 +7,7 @@ from sensecert.certification.label.choice import Choice
 from sensecert.certification.label.proof import LabelProof
 from sensecert.errors import InvalidRequestError
 from sensecert.pipeline.load import Pipeline
-from sensecert.results import Certificate, Level
+from sensecert.results import Certificate
 
 ROUNDING = 1e-9  # allowed in the bounds that a certificate only reports; none is allowed in its radius
 
@@ -21,7 +21,7 @@ def unproved(c: Certificate, pipeline: Pipeline, evidence: Evidence) -> Iterator
     if c.leader != proof.answer:
         yield f"its counts favour {proof.answer}"
     else:
-        yield from _unproved_label(c, proof, c.requested_radius)
+        yield from proof.unproved(c, c.requested_radius)
     if c.answer is not None:
         yield "it lists an answer's atoms, though the pipeline has classes"
     hierarchy = Choice.levels_of(pipeline, c.query)
@@ -29,7 +29,7 @@ def unproved(c: Certificate, pipeline: Pipeline, evidence: Evidence) -> Iterator
         yield f"its levels should be {list(hierarchy)}"
     else:
         for level in c.levels:
-            faults = _unproved_label(level, proof.about(hierarchy[level.name]), c.requested_radius)
+            faults = proof.about(hierarchy[level.name]).unproved(level, c.requested_radius)
             yield from (f"at the level {level.name}, {fault}" for fault in faults)
     yield from _unproved_marginals(c, proof)
     if c.explanation:
@@ -37,17 +37,6 @@ def unproved(c: Certificate, pipeline: Pipeline, evidence: Evidence) -> Iterator
             yield f"its explanation's rival, {c.explanation.rival[:100]!r}, is none of the other classes"
         if sorted(witness.atom for witness in c.explanation.corner) != sorted(pipeline.atoms):
             yield "its explanation does not list each of the pipeline's atoms once"
-
-
-def _unproved_label(c: Certificate | Level, proof: LabelProof, requested: float | None) -> Iterator[str]:
-    if c.label not in (None, proof.answer):
-        yield f"its counts favour {proof.answer}"
-    elif c.label is None and c.radius:
-        yield "it abstains, yet claims a radius"
-    elif c.label is not None and not (c.radius >= 0 and proof.holds(c.radius)):
-        yield f"it claims the radius {c.radius}, and its counts prove {proof.radius() or 0}"
-    if c.certified and not (c.label is not None and requested is not None and requested <= c.radius):
-        yield "it is marked certified, without the requested radius"
 
 
 def _unproved_marginals(c: Certificate, proof: LabelProof) -> Iterator[str]:

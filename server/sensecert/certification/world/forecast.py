@@ -1,22 +1,23 @@
 """What more draws would probably show of a world's answer. Forecasts steer work; they claim nothing."""
 
+from functools import partial
+
 import numpy as np
 from scipy.special import ndtri
 
 from sensecert.certification.claim import Budget
-from sensecert.certification.confidence import SLACK, Levels, clopper_pearson
+from sensecert.certification.confidence import SLACK, Levels
 from sensecert.certification.evidence import Evidence
-from sensecert.certification.label.forecast import HOPE
+from sensecert.certification.forecasting import abstention, plausible
 from sensecert.certification.stopping import plan_looks
 from sensecert.certification.world.proof import WorldProof, best_world, favourites
 from sensecert.pipeline.deciding import Deciding
 from sensecert.pipeline.load import Pipeline
 from sensecert.request import MAX_SAMPLES, Request
-from sensecert.results import Abstention, Reason
+from sensecert.results import Abstention
 from sensecert.sampling.votes import Votes
 from sensecert_reasoning import World
 from sensecert_reasoning.arrays import Floats
-from sensecert_reasoning.timing import attempt
 
 # Shares of alpha, beside 1 for an end that the proof uses of an atom with votes both for and against it.
 SURE = 0.2  # of an atom on which the pilot was unanimous
@@ -44,8 +45,7 @@ def within_reach(proof: WorldProof, radius: float, budget: Budget) -> bool:
     distance, witness, rival, _ = proof.standing
     if distance + _narrowing(proof) > radius / proof.pipeline.sigma:
         return True
-    hope = np.full_like(budget.levels.low, HOPE)
-    low, high = clopper_pearson(proof.evidence.votes, Levels(hope, hope))
+    low, high = plausible(proof.evidence.votes, proof.pipeline.groups)
     # The rival may turn out to lead only if the witness is not yet proved ahead.
     worlds = [witness] if distance or rival is None else [witness, rival]
     hopes = (np.where(world.values[: len(low)], high, low) for world in worlds)
@@ -54,30 +54,19 @@ def within_reach(proof: WorldProof, radius: float, budget: Budget) -> bool:
 
 def explain_abstention(proof: WorldProof, budget: Budget, *, out_of_time: bool) -> Abstention:
     """Why the proof fails, and what would help. A time limit may cut the forecasts short."""
-    votes, (draws, levels) = proof.evidence.votes, budget
-    reason, message = Reason.DEADLINE, f"the deadline allowed only {votes.draws:,} draws"
+    too_close, unanimous = None, _unanimous(proof.pipeline, proof.world)
     if not out_of_time:
-        reason, message = Reason.TOO_CLOSE, f"{proof.answer} is not provably ahead of {proof.rival or 'all'}"
+        too_close = f"{proof.answer} is not provably ahead of {proof.rival or 'every rival'}"
         if replaced := proof.standing.replaced:
-            message += f" when these parts are replaced: {', '.join(map(str, replaced))}"
+            too_close += f" when these parts are replaced: {', '.join(map(str, replaced))}"
 
-    best = needed = None
-    with attempt():
-        unanimous = _unanimous(proof.pipeline, proof.world)
-        best = _suppose(proof, unanimous, draws, levels).radius()
-        if best is None and not out_of_time and _suppose(proof, unanimous, MAX_SAMPLES, levels).holds(0.0):
-            reason = Reason.TOO_FEW_SAMPLES
-            message = f"even unanimous votes would prove nothing with {draws:,} draws at this alpha"
+    def is_starved() -> bool:
+        return _suppose(proof, unanimous, MAX_SAMPLES, budget.levels).holds(0.0)
 
-        more = max(votes.draws, 4)
-        if votes.draws and _suppose(proof, seen := votes.counts / votes.draws, MAX_SAMPLES, levels).holds(
-            0.0
-        ):
-            while needed is None and (more := more * 4) <= MAX_SAMPLES:
-                if _suppose(proof, seen, more, levels).holds(0.0):
-                    needed = more
-                    message += f"; about {needed:,} samples may be enough"
-    return Abstention(reason, message, best or 0.0, needed)
+    suppose = partial(_suppose, proof)
+    return abstention(
+        proof, budget, suppose=suppose, too_close=too_close, unanimous=[unanimous], is_starved=is_starved
+    )
 
 
 def ceiling(pipeline: Pipeline, request: Request) -> float:

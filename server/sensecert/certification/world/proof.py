@@ -81,14 +81,19 @@ class WorldProof(Proof):
 
     def explanation(self) -> RadiusExplanation:
         _, witness, rival, replaced = self.standing
-        read = favourites(self.pipeline, self.evidence.votes.frequencies)
         return RadiusExplanation(
             rival=self.rival or "",
             corner=(),
             tensions=(),
             differences=tuple(self._changes(witness.values, (rival or witness).values, replaced)),
-            corrections=tuple(self._changes(read, self.world.values)) if self.evidence.votes.draws else (),
+            corrections=self.corrections(),
         )
+
+    def corrections(self) -> tuple[Change, ...]:
+        """Where the best world differs from what each sensor would say alone."""
+        votes = self.evidence.votes
+        read = favourites(self.pipeline, votes.frequencies)
+        return tuple(self._changes(read, self.world.values)) if votes.draws else ()
 
     def _changes(self, before: Bools, after: Bools, replaced: tuple[int, ...] = ()) -> Iterator[Change]:
         names = self.pipeline.atoms
