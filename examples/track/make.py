@@ -22,4 +22,6 @@ rows = np.concatenate([track[: len(track) // VIEWS * VIEWS].reshape(VIEWS, -1).T
 strips = np.concatenate([images[view] for view in rows.T], axis=2)
 np.savez("tracks", images=strips, labels=labels[rows[:, 0]], classes=classes)
 np.savez("nearest", images=images[rows[:, -1]], labels=labels[rows[:, 0]], classes=classes)
-print(f"Wrote {trained.sum():,} frames for training, and {len(rows):,} examples of {len(tested)} other signs.")
+print(
+    f"Wrote {trained.sum():,} frames for training, and {len(rows):,} examples of {len(tested)} other signs."
+)

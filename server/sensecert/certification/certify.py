@@ -11,6 +11,7 @@ from sensecert.certification.proof import Proof
 from sensecert.certification.stopping import plan_looks
 from sensecert.certification.world.claim import WorldClaim
 from sensecert.deadline import Stop
+from sensecert.errors import InvalidRequestError
 from sensecert.inputs import Given
 from sensecert.pipeline.load import Pipeline
 from sensecert.request import Request
@@ -26,6 +27,8 @@ def certify(pipeline: Pipeline, sampler: Sampler, given: Given, request: Request
     they bound. So the guarantee survives any choice of label, and of the look to stop at.
     """
     draws = Draws(pipeline, sampler, given, stop)
+    if request.threat.edit:
+        raise InvalidRequestError(f"{request.threat.edit} cannot be certified yet")
     with stop.reasoning():
         claim = claim_for(pipeline, request)
     plan = plan_looks(request, pipeline.smoothing, has_deadline=stop.remaining is not None)

@@ -44,6 +44,10 @@ class Question:
     def __post_init__(self) -> None:
         if not 0 <= self.sigmas <= 1000:
             raise InvalidRequestError(f"sigmas is {self.sigmas}; it must be from 0 to 1000")
+        if self.threat.edit:
+            raise InvalidRequestError(
+                f"{self.threat.edit} edits an image, and intervals have none; use certify"
+            )
 
 
 def checked(intervals: AtomIntervals) -> dict[str, Sequence[float]]:

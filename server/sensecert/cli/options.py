@@ -123,6 +123,23 @@ threat = together(
         help="Assume that at most K sensors are attacked, whichever they are.",
     ),
 )
+edits = together(
+    click.option(
+        "--sticker", type=int, metavar="K", help="Certify against any content in any square of K x K pixels."
+    ),
+    click.option(
+        "--rotate", type=float, metavar="DEGREES", help="Certify against every turn up to this, either way."
+    ),
+    click.option(
+        "--gain",
+        type=numbers,
+        metavar="LOW,HIGH",
+        help="Certify against every brightness factor in this range.",
+    ),
+    click.option(
+        "--translate", type=int, metavar="PIXELS", help="Certify against every whole-pixel shift up to this."
+    ),
+)
 workers = setting(
     "--workers", type=click.IntRange(1, 1024), help="Threads to compute on; by default one for each core."
 )

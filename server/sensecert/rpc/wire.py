@@ -27,7 +27,7 @@ T = TypeVar("T")
 AtomIntervals = Mapping[str, Sequence[float]]
 
 MAX_AXES = 16
-OPTIONAL_LISTS = ("range", "answer")
+OPTIONAL_LISTS = ("range", "gain", "answer")
 # In the order of ReasonRequest.Method.
 METHODS: "tuple[Method, ...]" = ("exact", "grid", "random", "gradient")
 

@@ -94,13 +94,29 @@ class Threat(_message.Message):
     SHIFT_FIELD_NUMBER: _builtins.int
     ATTACKED_FIELD_NUMBER: _builtins.int
     WORST_FIELD_NUMBER: _builtins.int
+    STICKER_FIELD_NUMBER: _builtins.int
+    ROTATE_FIELD_NUMBER: _builtins.int
+    GAIN_FIELD_NUMBER: _builtins.int
+    TRANSLATE_FIELD_NUMBER: _builtins.int
     shift: _builtins.float
     """It may also add up to this much, from 0 to 1, to a sensor's probability, or take it away."""
     worst: _builtins.int
     """It reaches only this many sensors, of its own choice. Not together with `attacked`."""
+    sticker: _builtins.int
+    """Each of the next four is an edit of the decoded image, and goes with no other field.
+    It puts any content in any one square of this many pixels a side.
+    """
+    rotate: _builtins.float
+    """It turns the image about its centre by up to this many degrees, either way."""
+    translate: _builtins.int
+    """It shifts the image by up to this many whole pixels along each axis."""
     @_builtins.property
     def attacked(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """It reaches only the sensors of these atoms."""
+
+    @_builtins.property
+    def gain(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """It multiplies the image by any factor from the first of these two to the second, and clips it to its range."""
 
     def __init__(
         self,
@@ -108,13 +124,30 @@ class Threat(_message.Message):
         shift: _builtins.float = ...,
         attacked: _abc.Iterable[_builtins.str] | None = ...,
         worst: _builtins.int | None = ...,
+        sticker: _builtins.int | None = ...,
+        rotate: _builtins.float | None = ...,
+        gain: _abc.Iterable[_builtins.float] | None = ...,
+        translate: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_worst", b"_worst", "worst", b"worst"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_rotate", b"_rotate", "_sticker", b"_sticker", "_translate", b"_translate", "_worst", b"_worst", "rotate", b"rotate", "sticker", b"sticker", "translate", b"translate", "worst", b"worst"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_worst", b"_worst", "attacked", b"attacked", "shift", b"shift", "worst", b"worst"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_rotate", b"_rotate", "_sticker", b"_sticker", "_translate", b"_translate", "_worst", b"_worst", "attacked", b"attacked", "gain", b"gain", "rotate", b"rotate", "shift", b"shift", "sticker", b"sticker", "translate", b"translate", "worst", b"worst"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__rotate: _TypeAlias = _typing.Literal["rotate"]  # noqa: Y015
+    _WhichOneofArgType__rotate: _TypeAlias = _typing.Literal["_rotate", b"_rotate"]  # noqa: Y015
+    _WhichOneofReturnType__sticker: _TypeAlias = _typing.Literal["sticker"]  # noqa: Y015
+    _WhichOneofArgType__sticker: _TypeAlias = _typing.Literal["_sticker", b"_sticker"]  # noqa: Y015
+    _WhichOneofReturnType__translate: _TypeAlias = _typing.Literal["translate"]  # noqa: Y015
+    _WhichOneofArgType__translate: _TypeAlias = _typing.Literal["_translate", b"_translate"]  # noqa: Y015
     _WhichOneofReturnType__worst: _TypeAlias = _typing.Literal["worst"]  # noqa: Y015
     _WhichOneofArgType__worst: _TypeAlias = _typing.Literal["_worst", b"_worst"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__rotate) -> _WhichOneofReturnType__rotate | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__sticker) -> _WhichOneofReturnType__sticker | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__translate) -> _WhichOneofReturnType__translate | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__worst) -> _WhichOneofReturnType__worst | None: ...
 
 Global___Threat: _TypeAlias = Threat  # noqa: Y015

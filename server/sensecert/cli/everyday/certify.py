@@ -31,6 +31,7 @@ from sensecert.threat import Threat
 @click.option(
     "--query", metavar="FORMULA", help="Certify whether this formula is true, in place of the label."
 )
+@options.edits
 @options.threat
 @options.as_json
 @options.hardware
