@@ -166,6 +166,8 @@ def test_a_run_stored_before_there_were_queries_resumes(tmp_path):
 @pytest.mark.parametrize(
     ("build", "x", "words", "claim", "key"),
     [
+        (bits, INPUTS[0], (), "valid: 0011 within 1.", "answer"),
+        (bits, INPUTS[0], ("--query", "Bit(0, 1)"), "valid: Bit(0, 1) is false within 1.", "query"),
         (animals, [9, 9, 0, 0], (), "valid: kind animal within 1.", "levels"),
     ],
 )

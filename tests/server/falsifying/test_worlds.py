@@ -1,5 +1,6 @@
 """Attacks that share one budget among half-spaces on separate parts, where the true radius is known."""
 
+import json
 import math
 
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 from sensecert.falsifying import Query, SameLabel
 from tests.pipelines import SIGMA, replace_in, save_linear, save_manifest
 from tests.server.evaluation.test_answers import BITS, EVEN, bits
+from tests.server.evaluation.test_answers import run as command
 from tests.server.falsifying.test_falsify import run
 
 NORMAL = np.random.default_rng(0).normal(size=20)
@@ -62,6 +64,13 @@ def test_named_inputs_are_moved_by_what_each_gains_and_stay_in_range(tmp_path):
         result = run(tmp_path, {"a": [a, 0], "b": [b, 0]})
         assert result.radius < truth < result.counterexample.distance < truth + 0.4 * SIGMA
         assert result.counterexample.x[2] >= 0
+
+    np.savez(tmp_path / "x.npz", a=[0.5, 0], b=[1.0, 0])
+    words = ("--query", "b", "--samples", 2000, "--search-samples", 4000, "--out", tmp_path / "found")
+    line = json.loads(command("falsify", tmp_path, tmp_path / "x.npz", *words, "--json").stdout)
+    assert (line["label"], line["found"]) == ("true", "false")
+    with np.load(line["file"]) as saved:
+        assert 2 * saved["a"][0] + saved["b"][0] < 0.1
 
 
 def test_a_marginal_pipelines_query_is_attacked(tmp_path):

@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+from zipfile import ZipFile
 
 import click
 
@@ -17,6 +18,7 @@ from sensecert.progress import counted
 if TYPE_CHECKING:
     from sensecert.falsifying import Falsification
     from sensecert.falsifying.targets import Target
+    from sensecert.inputs import InputSpec
 
 UNFINISHED = "search.json"
 
@@ -32,7 +34,7 @@ UNFINISHED = "search.json"
 @click.option(
     "--query", "formula", metavar="FORMULA", help="Try to change this formula's truth, not the label."
 )
-@click.option("--out", type=options.PATH, help="A new folder for the inputs found, as .npy files.")
+@click.option("--out", type=options.PATH, help="A new folder for the inputs found, as NumPy files.")
 @click.option(
     "--max-distance", type=float, help="How far to search, in the input's units; by default 32 times sigma."
 )
@@ -85,7 +87,7 @@ def falsify(
                 failed = True
                 report.failure(name, error, as_json=as_json and len(files) > 1)
                 continue
-            saved = _save(result, out / f"{number}-{file.stem}.npy") if out else None
+            saved = _save(result, certifier.pipeline.input, out / f"{number}-{file.stem}") if out else None
             click.echo(
                 _to_json(name, rule, result, query.alpha, saved) if as_json else _row(name, width, result)
             )
@@ -103,15 +105,22 @@ def _rule_holds(formula: str, atoms: tuple[str, ...]) -> "Target":
     return RuleHolds(formula, atoms)
 
 
-def _save(result: "Falsification", path: Path) -> str | None:
+def _save(result: "Falsification", spec: "InputSpec", stem: Path) -> str | None:
     import numpy as np
 
     from sensecert.files.folders import replacing
 
     if not result.counterexample:
         return None
-    # Given a real file, NumPy can miss that the disk is full.
-    np.save(content := io.BytesIO(), result.counterexample.x)
+    content = io.BytesIO()  # given a real file, NumPy can miss that the disk is full
+    path = stem.with_name(f"{stem.name}.npz" if spec.named else f"{stem.name}.npy")
+    if spec.named:
+        with ZipFile(content, "w") as arrays:  # np.savez would take an input named "file" for its argument
+            for name, x in spec.split(result.counterexample.x).items():
+                with arrays.open(f"{name}.npy", "w") as entry:
+                    np.save(entry, x)
+    else:
+        np.save(content, result.counterexample.x)
     with replacing(path.parent) as staged:
         (staged / path.name).write_bytes(content.getvalue())
     return click.format_filename(path)
