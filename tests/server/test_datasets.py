@@ -191,6 +191,13 @@ def test_kaggles_gtsrb_is_grouped_by_track(kaggle):
         load_dataset(kaggle / "Test")
 
 
+def test_a_class_map_may_know_more_labels_unless_examples_are_dropped(kaggle):
+    rename = {"14": "stop", "13": "yield"}
+    assert load_dataset(kaggle / "Test.csv", rename=rename).classes == ("stop",)
+    with pytest.raises(DatasetError, match="no example has the label '13'"):
+        load_dataset(kaggle / "Train.csv", rename=rename)
+
+
 def test_a_folder_of_splits_says_which_is_for_what(kaggle):
     save_images(kaggle / "pets", "train/cat/a.png", "val/cat/b.png")
     for table in ("Final_Training/Images/00000/GT-00000.csv", "Final_Test/Images/GT-final_test.csv"):

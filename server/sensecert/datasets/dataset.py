@@ -78,9 +78,11 @@ def load_dataset(
             x: x for x in sorted(source.labels, key=_natural)
         }
     else:
-        names = dict(rename)
-        if absent := [label for label in names if label not in source.labels]:
-            known = sorted(set(source.labels), key=_natural)
+        present = set(source.labels)
+        names = {label: name for label, name in rename.items() if label in present}
+        # A label that no example has is harmless, unless it may be a misspelling of one that is dropped.
+        if len(names) < len(present) and (absent := [label for label in rename if label not in present]):
+            known = sorted(present, key=_natural)
             raise DatasetError(f"{path}: no example has the label {absent[0]!r}; {suggest(absent[0], known)}")
     rows = [row for row, label in enumerate(source.labels) if label in names]
     if not rows:
