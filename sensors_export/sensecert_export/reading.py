@@ -87,11 +87,18 @@ class Reading:
                 true = set(self.answers.parse(data.label(row)))
             given[data.labels[row]] = [atom in true for atom in self.answers.atoms]
         used = given[data.labels[firsts]]
-        found = self._marginals(np.zeros((len(used), len(self.atoms))), used)[:, self._answer_columns]
-        if not (allowed := np.isclose(found, used, atol=1e-6).all(axis=1)).all():
+        # One confident reading for all: at even weights, a check digit would seem to say nothing.
+        scores = np.random.default_rng(0).normal(0, 10, len(self.atoms))
+        found = self._marginals(scores, used)
+        if not (allowed := np.isclose(found[:, self._answer_columns], used).all(axis=1)).all():
             row = firsts[allowed.argmin()]
             raise DatasetError(
                 f"{data.names[row]}: the hard rules allow no world whose {self.answer} is {data.label(row)!r}"
+            )
+        if np.ptp(found[:, : len(self.atoms)], axis=0).max() < 1e-9:
+            raise DatasetError(
+                f"all the labels say the same about {self.tiles}; training needs different labels, "
+                f"and rules that link {self.answer} to the tiles"
             )
         return given
 
@@ -104,7 +111,7 @@ class Reading:
         return marginals[:, : len(self.atoms)].reshape(scores.shape)
 
     def _marginals(self, scores: Floats, given: Bools) -> Floats:
-        weights = np.zeros((len(scores), len(self.reasoner.sensed)))
+        weights = np.zeros((len(given), len(self.reasoner.sensed)))
         weights[:, : len(self.atoms)] = scores
         weights[:, self._answer_columns] = np.where(given, GIVEN, -GIVEN)
         return self.reasoner.marginals(weights)

@@ -35,7 +35,7 @@ def write_pips(path, count=120):
     pips = np.random.default_rng(0).integers(3, size=(count, 2, 2))
     tiles = 255 * (np.arange(4).reshape(2, 2) < 2 * pips[..., None, None])
     images = tiles.transpose(0, 1, 3, 2, 4).reshape(count, 4, 4).astype(np.uint8)
-    np.savez(path, images=images, labels=["".join(map(str, totals)) for totals in pips.sum(1)])
+    np.savez(path, images=images, labels=[f"{left} {right}" for left, right in pips.sum(1)])
     return pips
 
 
@@ -103,7 +103,7 @@ def test_tiles_are_learnt_from_totals_alone_across_an_interruption(tmp_path, mon
     with Certifier(tmp_path / "mine") as certifier:
         for row in range(6):
             found = certifier.certify(data.input(row), samples=200)
-            assert (found.label, found.radius > 0.1) == (data.label(row), True)
+            assert (found.label, found.radius > 0.1) == ("".join(map(str, pips[row].sum(0))), True)
             corner = certifier.certify(data.input(row), samples=200, query=f"Pips(1, 0, {pips[row, 1, 0]})")
             assert corner.label == "true"
 
@@ -118,8 +118,9 @@ def test_tiles_are_learnt_from_totals_alone_across_an_interruption(tmp_path, mon
         ("--tiles Pips", PIPS, "pips.npz["),
         ("--tiles Pips", PIPS.replace("pips!", "pips"), "Pips(place, value!)"),
         ("--tiles Letter", LETTERS.replace("0, 1, 2", "1, 2"), "counting from 0"),
-        ("--tiles Letter", LETTERS, "does not divide into the 3 equal tiles"),
+        ("--tiles Letter --answer Total", PIPS + LETTERS, "does not divide into the 3 equal tiles"),
         ("--tiles Pips --answer Total", PIPS + "!Total(1, 4)", "no world whose Total is '04'"),
+        ("--tiles Pips --answer Total", PIPS.partition("Pips(0")[0], "rules that link Total to the tiles"),
     ],
 )
 def test_what_cannot_be_trained_is_refused_with_its_cause(tmp_path, options, rules, message):

@@ -1,7 +1,9 @@
 """`sensecert train`."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -135,13 +137,12 @@ def train(data: Path, rules: Path | None, out: Path, class_map: dict[str, str] |
             terms=(CrossEntropy(), Consistency()) if given["loss"] == "consistency" else (CrossEntropy(),),
             augmentation=Augmentation(background=0) if given["augment"] else None,
         )
-        dataset = load_dataset(
-            data, given["shape"] and InputSpec(given["shape"], (0.0, 1.0)), rename=class_map
-        )
-        if given["tiles"]:
-            assert rules is not None
-            _train_reader(dataset, rules, training, out, given)
+        spec = given["shape"] and InputSpec(given["shape"], (0.0, 1.0))
+        load = partial(load_dataset, data, spec, rename=class_map)
+        if rules and given["tiles"]:
+            _train_reader(load, rules, training, out, given)
             return
+        dataset = load()
         knowledge = Knowledge.of(dataset.classes, read_text(rules) if rules else None, str(rules))
         training = _with_logic(training, knowledge, logic, given)
         unlabelled = given["unlabelled"] and load_unlabelled(given["unlabelled"], dataset.spec)
@@ -183,7 +184,7 @@ def _check_tile_options(rules: Path | None, given: dict[str, Any]) -> None:
 
 
 def _train_reader(
-    data: "Dataset", rules: Path, training: "Training", out: Path, given: dict[str, Any]
+    load: Callable[..., "Dataset"], rules: Path, training: "Training", out: Path, given: dict[str, Any]
 ) -> None:
     import torch
 
@@ -193,6 +194,7 @@ def _train_reader(
     from sensecert_export.trunks import TRUNKS
 
     reading = Reading.of(read_text(rules), given["tiles"], given["answer"], str(rules))
+    data = load(answers=reading.answers)
     torch.manual_seed(given["seed"])
     network = reader_network(reading, data.spec.shape, TRUNKS[given["network"]])
     examples = math.ceil(training.batch / math.prod(reading.grid))
