@@ -77,5 +77,5 @@ def recipe(digits: int) -> Recipe[Reading]:
             terms=(CrossEntropy(), Consistency(2.0)),
             augmentation=Augmentation.only(rotation=0.15, zoom=0.1, stretch=0.1, shift=0.1),
         ),
-        evaluation=Settings(samples=1000, radii=(0, 0.12, 0.25, 0.5)),
+        evaluation=Settings(samples=500, radii=(0, 0.12, 0.25, 0.4)),
     )
