@@ -63,6 +63,19 @@ class InputSpec:
             low[span], high[span] = (each.ravel() for each in self.named[name].bounds)
         return low, high
 
+    def image_axes(self, purpose: str) -> tuple[int, int]:
+        """The axes of an image's rows and of its columns. A third axis holds its channels.
+
+        If the input is no image, the error says that `purpose` needs one.
+        """
+        channels = channel_axis(self.shape)
+        if channels is None and len(self.shape) != 2:
+            found = "named inputs" if self.named else f"the shape {list(self.shape)}"
+            raise InvalidRequestError(
+                f"{purpose} needs one grey or colour image as the input, and the pipeline takes {found}"
+            )
+        return (1, 2) if channels == 0 else (0, 1)
+
     def split(self, x: Tensor) -> dict[str, Tensor]:
         """The named inputs in a decoded vector."""
         return {name: x[span].reshape(self.named[name].shape) for name, span in self.spans.items()}

@@ -164,6 +164,7 @@ class Certificate:
     levels: tuple[Level, ...] = ()
     pools: tuple[Reading, ...] = ()  # the votes for sets of one sensor's atoms
     radii: tuple[InputRadius, ...] = ()
+    refusal: str | None = None  # why the label is not certified against the edit that the threat names
 
 
 @dataclass(frozen=True)

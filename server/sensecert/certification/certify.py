@@ -1,10 +1,13 @@
 """The one certification routine. The library, the CLI and the service differ only in the sampler."""
 
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from sensecert.certification.claim import Claim, Findings, P
 from sensecert.certification.confidence import Levels
 from sensecert.certification.draws import Draws
+from sensecert.certification.issuing import blank_certificate, issued
 from sensecert.certification.label.claim import LabelClaim
 from sensecert.certification.pacing import Pacer
 from sensecert.certification.proof import Proof
@@ -19,16 +22,26 @@ from sensecert.results import Certificate
 from sensecert.sampling.votes import Sampler
 from sensecert_reasoning.timing import attempt
 
+# The routine for each edit that a threat can name.
+_AGAINST: dict[str, Callable[[Draws, Request], Certificate]] = {}
+
 
 def certify(pipeline: Pipeline, sampler: Sampler, given: Given, request: Request, stop: Stop) -> Certificate:
+    """Certify within a radius, or against the edit that the request's threat names."""
+    draws, edit = Draws(pipeline, sampler, given, stop), request.threat.edit
+    if edit and edit not in _AGAINST:
+        raise InvalidRequestError(f"{edit} cannot be certified yet")
+    routine = _AGAINST[edit] if edit else _within_radius
+    return issued(routine(draws, request), draws)
+
+
+def _within_radius(draws: Draws, request: Request) -> Certificate:
     """With probability 1 - alpha, the label holds for every input within the radius.
 
     Alpha is split among the looks, and at each look among the ends of all intervals, before the draws that
     they bound. So the guarantee survives any choice of label, and of the look to stop at.
     """
-    draws = Draws(pipeline, sampler, given, stop)
-    if request.threat.edit:
-        raise InvalidRequestError(f"{request.threat.edit} cannot be certified yet")
+    pipeline, stop = draws.pipeline, draws.stop
     with stop.reasoning():
         claim = claim_for(pipeline, request)
     plan = plan_looks(request, pipeline.smoothing, has_deadline=stop.remaining is not None)
@@ -53,33 +66,20 @@ def _split_alpha(claim: Claim[P], draws: Draws, count: int, alpha: float) -> Lev
 
 
 def _certificate(request: Request, draws: Draws, proof: Proof, findings: Findings) -> Certificate:
-    pipeline, evidence, radius = draws.pipeline, proof.evidence, findings.radius
-    readings, timings = evidence.readings(), draws.timings()
-    return Certificate(
+    evidence, radius = proof.evidence, findings.radius
+    return replace(
+        blank_certificate(draws, request, evidence.method),
         label=None if radius is None else proof.answer,
         radius=radius or 0.0,
         certified=None if request.radius is None else radius is not None and radius >= request.radius,
-        requested_radius=request.radius,
         abstention=findings.abstention,
         leader=proof.answer,
         marginal=findings.marginal,
         marginal_at_radius=findings.marginal_at_radius,
-        samples=draws.count,
         draws=evidence.votes.draws,
-        readings=readings,
-        sigma=pipeline.sigma,
-        alpha=request.alpha,
-        method=evidence.method,
-        pipeline=pipeline.name,
-        digest=pipeline.digest,
-        input_digest=draws.input_digest,
-        seconds=sum(vars(timings).values()),
-        timings=timings,
-        threat=request.threat,
+        readings=evidence.readings(),
         explanation=findings.explanation,
         answer=findings.answer,
-        query=request.query,
         levels=findings.levels,
         pools=evidence.pool_readings(),
-        radii=pipeline.radii(radius or 0.0),
     )

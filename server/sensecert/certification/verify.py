@@ -1,6 +1,6 @@
 """Recomputing a stored certificate from its counts, without running the sensors."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from math import fsum
 
 import numpy as np
@@ -8,21 +8,40 @@ import numpy as np
 from sensecert.certification.evidence import Evidence, unpack
 from sensecert.certification.label import verify as label
 from sensecert.certification.world import verify as world
+from sensecert.inputs import Tensor
 from sensecert.pipeline.load import Pipeline
 from sensecert.request import MAX_SAMPLES
 from sensecert.results import Certificate
 
+# For each edit that a threat can name, the faults of a certificate against it.
+_AGAINST: dict[str, Callable[[Certificate, Pipeline, Tensor | None], Iterator[str]]] = {}
 
-def faults_in(certificate: Certificate, pipeline: Pipeline) -> list[str]:
+
+def faults_in(certificate: Certificate, pipeline: Pipeline, x: Tensor | None = None) -> list[str]:
     """What `certificate` claims that its own counts do not prove. Empty if it is valid.
 
     This cannot tell whether the counts came from honest draws, or whether alpha was split before them.
+    Some claims can be checked only on the decoded input `x`. Without it, `unchecked_in` names them.
     """
     c = certificate
     if (c.digest, c.sigma) != (pipeline.digest, pipeline.sigma):
         return [
             f"it is for the pipeline {c.digest} at sigma {c.sigma}, not {pipeline.digest} at {pipeline.sigma}"
         ]
+    if c.threat.edit:
+        return list(_AGAINST[c.threat.edit](c, pipeline, x))
+    return _faults_within_radius(c, pipeline)
+
+
+def unchecked_in(certificate: Certificate) -> list[str]:
+    """What `certificate` claims that `faults_in` cannot check without the input."""
+    c = certificate
+    verdicts = [c.certified, *(level.certified for level in c.levels)]
+    claims_a_path = c.threat.edit not in (None, "sticker") and any(verdicts)
+    return ["that its balls cover every edited image"] if claims_a_path else []
+
+
+def _faults_within_radius(c: Certificate, pipeline: Pipeline) -> list[str]:
     if tuple(reading.atom for reading in c.readings) != pipeline.atoms:
         return ["its readings are not of the pipeline's atoms, in order"]
     votes, levels = unpack(c.readings, c.draws, c.pools)

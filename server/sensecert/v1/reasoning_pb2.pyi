@@ -558,6 +558,7 @@ class Certificate(_message.Message):
     LEVELS_FIELD_NUMBER: _builtins.int
     POOLS_FIELD_NUMBER: _builtins.int
     RADII_FIELD_NUMBER: _builtins.int
+    REFUSAL_FIELD_NUMBER: _builtins.int
     label: _builtins.str
     """Absent when the pipeline abstains."""
     radius: _builtins.float
@@ -589,6 +590,8 @@ class Certificate(_message.Message):
     """A hash of the decoded input, as little-endian float32."""
     query: _builtins.str
     """The request's `query`, if it had one."""
+    refusal: _builtins.str
+    """Why the label is not certified against the edit that the threat names."""
     @_builtins.property
     def abstention(self) -> Global___Abstention:
         """Present just when `label` is absent."""
@@ -661,10 +664,11 @@ class Certificate(_message.Message):
         levels: _abc.Iterable[Global___Level] | None = ...,
         pools: _abc.Iterable[Global___Reading] | None = ...,
         radii: _abc.Iterable[Global___InputRadius] | None = ...,
+        refusal: _builtins.str | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_certified", b"_certified", "_label", b"_label", "_query", b"_query", "_requested_radius", b"_requested_radius", "abstention", b"abstention", "certified", b"certified", "explanation", b"explanation", "label", b"label", "marginal", b"marginal", "marginal_at_radius", b"marginal_at_radius", "query", b"query", "requested_radius", b"requested_radius", "threat", b"threat", "timings", b"timings"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_certified", b"_certified", "_label", b"_label", "_query", b"_query", "_refusal", b"_refusal", "_requested_radius", b"_requested_radius", "abstention", b"abstention", "certified", b"certified", "explanation", b"explanation", "label", b"label", "marginal", b"marginal", "marginal_at_radius", b"marginal_at_radius", "query", b"query", "refusal", b"refusal", "requested_radius", b"requested_radius", "threat", b"threat", "timings", b"timings"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_certified", b"_certified", "_label", b"_label", "_query", b"_query", "_requested_radius", b"_requested_radius", "abstention", b"abstention", "alpha", b"alpha", "answer", b"answer", "certified", b"certified", "digest", b"digest", "draws", b"draws", "explanation", b"explanation", "format", b"format", "input_digest", b"input_digest", "label", b"label", "leader", b"leader", "levels", b"levels", "marginal", b"marginal", "marginal_at_radius", b"marginal_at_radius", "method", b"method", "pipeline", b"pipeline", "pools", b"pools", "query", b"query", "radii", b"radii", "radius", b"radius", "readings", b"readings", "requested_radius", b"requested_radius", "samples", b"samples", "seconds", b"seconds", "sigma", b"sigma", "threat", b"threat", "timings", b"timings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_certified", b"_certified", "_label", b"_label", "_query", b"_query", "_refusal", b"_refusal", "_requested_radius", b"_requested_radius", "abstention", b"abstention", "alpha", b"alpha", "answer", b"answer", "certified", b"certified", "digest", b"digest", "draws", b"draws", "explanation", b"explanation", "format", b"format", "input_digest", b"input_digest", "label", b"label", "leader", b"leader", "levels", b"levels", "marginal", b"marginal", "marginal_at_radius", b"marginal_at_radius", "method", b"method", "pipeline", b"pipeline", "pools", b"pools", "query", b"query", "radii", b"radii", "radius", b"radius", "readings", b"readings", "refusal", b"refusal", "requested_radius", b"requested_radius", "samples", b"samples", "seconds", b"seconds", "sigma", b"sigma", "threat", b"threat", "timings", b"timings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__certified: _TypeAlias = _typing.Literal["certified"]  # noqa: Y015
     _WhichOneofArgType__certified: _TypeAlias = _typing.Literal["_certified", b"_certified"]  # noqa: Y015
@@ -672,6 +676,8 @@ class Certificate(_message.Message):
     _WhichOneofArgType__label: _TypeAlias = _typing.Literal["_label", b"_label"]  # noqa: Y015
     _WhichOneofReturnType__query: _TypeAlias = _typing.Literal["query"]  # noqa: Y015
     _WhichOneofArgType__query: _TypeAlias = _typing.Literal["_query", b"_query"]  # noqa: Y015
+    _WhichOneofReturnType__refusal: _TypeAlias = _typing.Literal["refusal"]  # noqa: Y015
+    _WhichOneofArgType__refusal: _TypeAlias = _typing.Literal["_refusal", b"_refusal"]  # noqa: Y015
     _WhichOneofReturnType__requested_radius: _TypeAlias = _typing.Literal["requested_radius"]  # noqa: Y015
     _WhichOneofArgType__requested_radius: _TypeAlias = _typing.Literal["_requested_radius", b"_requested_radius"]  # noqa: Y015
     @_typing.overload
@@ -680,6 +686,8 @@ class Certificate(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__label) -> _WhichOneofReturnType__label | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__query) -> _WhichOneofReturnType__query | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__refusal) -> _WhichOneofReturnType__refusal | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__requested_radius) -> _WhichOneofReturnType__requested_radius | None: ...
 
