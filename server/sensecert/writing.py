@@ -112,6 +112,8 @@ def copy_pipeline(
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         return source, folder / name
 
+    if running.pipeline.masking.has_model:  # first, so that no converted model takes its name
+        copy_model(*place(document["sticker"], "model"))
     saved: dict[int, Path] = {}
     for table, tiles in zip(document["sensors"], running.pipeline.entries, strict=True):
         sensor = tiles[0]

@@ -19,6 +19,7 @@ from sensecert.inputs import InputSpec
 from sensecert.pipeline.deciding import Deciding
 from sensecert.pipeline.levels import describe_levels
 from sensecert.pipeline.manifest import TRUST_KEYS, InputTable, Manifest, check_manifest
+from sensecert.pipeline.masking import Masking, read_masking
 from sensecert.pipeline.sensors import Sensor, read_sensors
 from sensecert.pipeline.windows import overlapping
 from sensecert.results import InputInfo, InputRadius, PipelineInfo, SensorInfo
@@ -56,6 +57,7 @@ class Pipeline:
     rules_text: str
     source: RuleSource  # from which another process builds the same reasoner
     reasoner: Reasoner
+    masking: Masking
     decides_by_world: bool = False
     answer: str | None = None  # the predicate whose true atoms are the answer
     levels: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # further choices among atoms
@@ -174,9 +176,11 @@ def load_pipeline(location: str | Path) -> Pipeline:
         file = path.parent / (manifest.rules or MANIFEST)
         raise PipelineError(str(error).replace(f"{file.name}:", f"{file}:")) from None
     trust = Trust(*(np.concatenate([s.per_atom(key) for s in manifest.sensors]) for key in TRUST_KEYS))
+    masking = read_masking(manifest, spec, sensors, path)
+    readers = sensors + masking.sensors if masking.has_model else sensors
 
     # Parsed rather than raw, so that line endings and TOML comments do not make a new version.
-    identity = [document, rules.strip(), [s.model.digest for s in sensors]]
+    identity = [document, rules.strip(), [s.model.digest for s in readers]]
     pipeline = Pipeline(
         name=manifest.name,
         digest="sha256:" + hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest(),
@@ -189,6 +193,7 @@ def load_pipeline(location: str | Path) -> Pipeline:
         rules_text=rules,
         source=source,
         reasoner=reasoner,
+        masking=masking,
         decides_by_world=manifest.decide == "world",
         answer=manifest.answer,
         levels={name: tuple(map(canonical_atom, atoms)) for name, atoms in manifest.levels.items()},
@@ -198,6 +203,12 @@ def load_pipeline(location: str | Path) -> Pipeline:
     with _blaming(path):
         _ = pipeline.deciding.undecided if pipeline.decides_by_world else pipeline.leader_without_votes
         _ = pipeline.level_decisions
+        for level in pipeline.info.levels if masking.has_model else ():
+            if "" in level.labels:
+                raise PipelineError(
+                    f"sticker.model: it gives only a class, and the hard rules do not put "
+                    f"{pipeline.classes[level.labels.index('')]!r} in one of levels.{level.name}"
+                )
     return pipeline
 
 

@@ -15,11 +15,12 @@ TRUST_KEYS = ("scale", "floor", "ceiling")
 # Just past what the default budget of draws can prove of one sensor, so it costs no radius there.
 DEFAULT_CAP = 4.0
 # The keys that format 2 added, at the top of the file and in a sensor's table.
-NEWER_KEYS = frozenset({"decide", "answer", "levels", "inputs", "cap", "reads", "tiles", "values"})
+NEWER_KEYS = frozenset({"decide", "answer", "levels", "inputs", "cap", "reads", "tiles", "values", "sticker"})
 
 Name = Annotated[str, Field(min_length=1)]
 Count = Annotated[int, Field(gt=0)]
 Sigma = Annotated[float, Field(ge=1e-12, le=1e12)]  # so that its square is an ordinary float32
+Cuts = Annotated[list[Annotated[int, Field(ge=0)]], Field(min_length=2, max_length=100)]
 PerAtom = float | list[float]
 
 
@@ -114,6 +115,33 @@ class SensorTable(Normalising):
         return self
 
 
+class GridTable(Table):
+    rows: Cuts
+    columns: Cuts
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        for cuts in (self.rows, self.columns):
+            if cuts != sorted(set(cuts)):
+                raise ValueError(f"found {cuts}; each number must be larger than the one before")
+        return self
+
+
+class StickerTable(Table):
+    size: Count = 1
+    fill: Annotated[float, Field(ge=-1e30, le=1e30)] | None = None
+    model: Name | None = None
+    output: Name | None = None
+    grids: Annotated[list[GridTable], Field(max_length=16)] = []
+
+    @field_validator("grids", mode="before")
+    @classmethod
+    def _one_list_for_both_axes(cls, grids: Any) -> Any:
+        if not isinstance(grids, list):
+            return grids
+        return [{"rows": each, "columns": each} if isinstance(each, list) else each for each in grids]
+
+
 class Manifest(Table):
     format: Literal[1, 2]
     name: Name
@@ -130,6 +158,7 @@ class Manifest(Table):
     input: InputTable | None = None
     inputs: dict[Name, NamedInputTable] = {}
     sensors: Annotated[list[SensorTable], Field(min_length=1)]
+    sticker: StickerTable | None = None
 
     @cached_property
     def sigmas(self) -> dict[str, float]:
@@ -193,6 +222,16 @@ class Manifest(Table):
                 raise ValueError('decide: "world" goes with reasoner = "mln"')
         if misplaced := keys & its_keys:
             raise ValueError(f'{min(misplaced)}: this key goes with decide = "{other}"')
+        return self
+
+    @model_validator(mode="after")
+    def _check_sticker(self) -> Self:
+        if self.sticker and self.inputs:
+            raise ValueError("sticker: this table goes with one image, not with named inputs")
+        if self.sticker and self.sticker.model and self.answer:
+            raise ValueError("sticker.model: this key goes with classes, not with answer")
+        if self.sticker and self.sticker.output and not self.sticker.model:
+            raise ValueError("sticker.output: this key goes with sticker.model")
         return self
 
     @model_validator(mode="after")

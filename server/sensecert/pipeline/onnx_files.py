@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import hashlib
+import math
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -44,6 +45,7 @@ class Model:
     metadata: dict[str, str]
     detects: bool  # whether it picks out boxes
     low_precision: bool  # whether it computes in 16 bits or fewer, where rounding is coarse
+    weights: int  # how many numbers it stores, as a rough measure of its cost
 
     def load(self) -> onnx.ModelProto:
         """The whole model, provided that it is still what was hashed.
@@ -99,6 +101,7 @@ def read_model(path: Path, folder: Path | None = None) -> Model:
         metadata={entry.key: entry.value for entry in (*graph.metadata_props, *proto.metadata_props)},
         detects=any("NonMaxSuppression" in node.op_type for node in all_nodes(plain.graph)),
         low_precision=any(tensor.data_type in _COARSE for tensor in graph.initializer),
+        weights=sum(math.prod(tensor.dims) for tensor in graph.initializer),
     )
 
 

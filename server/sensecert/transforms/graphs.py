@@ -83,6 +83,8 @@ def write_derived(
     """
     if source.levels:
         raise PipelineError(f"{source.name}: levels would be lost in folding or pairing; remove that table")
+    if source.masking.table.model_fields_set:
+        raise PipelineError(f"{source.name}: sticker would be lost in folding or pairing; remove that table")
     with staged_folder(Path(out)) as folder, Certifier(source, workers=None if compare else 1) as running:
         (folder / file).write_bytes(graph.model.SerializeToString())
         write_manifest(folder, source.name, source.sigma, source.classes, source.input, rules, **tables)
