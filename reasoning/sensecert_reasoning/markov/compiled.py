@@ -58,12 +58,7 @@ class CompiledRules:
         rules, atoms = Rules((*rules, *defining), rules.source), (*atoms, *definitions)
         diagram = compile_diagram(rules.rules, atoms, rules.source)
         self.rules, self.atoms, self.sensed, self.definitions = rules, atoms, sensed, definitions
-        self.oracle = Oracle(diagram, atoms)
-        self.order, self.layers = (
-            diagram.order,
-            [(each.atoms, np.array(each.edges)) for each in diagram.layers],
-        )
-        """The diagram: each layer's number of atoms, and its edges [edges, 4], which take less room so."""
+        self.oracle, self.diagram = Oracle(diagram, atoms), diagram.packed()
         self._structure = Structure(rules.rules, definitions, atoms, sensed, self.oracle)
         self.soft_total = sum(abs(rule.weight or 0.0) for rule in rules)
         self._worlds = self.oracle.worlds and Partition.of_worlds(self.oracle.worlds)

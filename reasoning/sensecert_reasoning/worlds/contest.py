@@ -7,6 +7,7 @@ can gain at the rate c_p, needs a squared movement of gap^2 / sum(c_p^2). That s
 
 from collections import Counter
 from dataclasses import dataclass
+from itertools import groupby, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -28,25 +29,28 @@ class Exposure(NamedTuple):
 
 
 class Piece(NamedTuple):
-    """A stage, as one of those that read its part."""
+    """A stage, as one of those that read its part. A *visit* is a run of such stages."""
 
     part: int
-    opens: bool
+    opens: bool  # whether it is its part's first
     closes: bool
+    enters: bool  # whether it is its visit's first
+    visits: int  # of its part
     slot: int  # parts that are open at the same time have different slots
     settled: bool  # whether no part is open after it, so that earlier and later detours share no part
 
 
 def pieces_of(trellis: Trellis) -> list[Piece]:
-    left, pieces = Counter(trellis.part.tolist()), []
+    parts = trellis.part.tolist()
+    left, visits, pieces = Counter(parts), Counter(part for part, _ in groupby(parts)), []
     slots: dict[int, int] = {}
-    for part in trellis.part.tolist():
-        opens = part not in slots
+    for before, part in pairwise([NO_PART, *parts]):
+        opens, alone = part not in slots, part == NO_PART
         slot = slots.setdefault(part, min(set(range(len(slots) + 1)).difference(slots.values())))
         left[part] -= 1
-        if closes := part == NO_PART or not left[part]:
+        if closes := alone or not left[part]:
             del slots[part]
-        pieces.append(Piece(part, opens, closes, slot, not slots))
+        pieces.append(Piece(part, opens, closes, alone or part != before, visits[part], slot, not slots))
     return pieces
 
 

@@ -13,8 +13,9 @@ from sensecert_reasoning.errors import RulesError, excerpt
 from sensecert_reasoning.language.canonical import quote_atom
 from sensecert_reasoning.markov.network import MarkovNetwork
 from sensecert_reasoning.worlds.contest import Contest, Exposure, pieces_of
+from sensecert_reasoning.worlds.onward import FAR
 from sensecert_reasoning.worlds.questions import Question, Whether, WhichAtoms
-from sensecert_reasoning.worlds.search import FAR, Search
+from sensecert_reasoning.worlds.search import Search
 from sensecert_reasoning.worlds.trellis import Trellis
 
 WITNESSES = 4  # the most worlds with the answer that are tried

@@ -1,13 +1,14 @@
 """A decision diagram, cut into stages that each read at most one part of the input."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import pairwise
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import groupby, pairwise
 from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from sensecert_reasoning.arrays import Bools, Floats, Ints
+from sensecert_reasoning.markov.compile.diagram import Packed, reordered
 from sensecert_reasoning.markov.network import MarkovNetwork
 from sensecert_reasoning.timing import checking
 from sensecert_reasoning.worlds.graph import Graph, runs
@@ -45,7 +46,7 @@ class Trellis:
         self.part_of = np.full(len(network.atoms), NO_PART)
         for part, atoms in enumerate(parts):
             self.part_of[list(atoms)] = part
-        tables = [piece for table in _joined(_layers(network)) for piece in _by_part(table, self.part_of)]
+        tables = _stages(network, self.part_of)
         depths = np.cumsum([0, *(table.source[-1] + 1 for table in tables)])
         starts = np.cumsum([0, *(len(table.source) for table in tables)])
         source = np.concatenate([table.source + depths[i] for i, table in enumerate(tables)])
@@ -91,9 +92,34 @@ class Trellis:
         return world
 
 
-def _layers(network: MarkovNetwork) -> Iterator[_Layer]:
-    order = map(network.index.__getitem__, network.compiled.order)
-    for atoms, edges in network.compiled.layers:
+def _stages(network: MarkovNetwork, part_of: Ints) -> list[_Table]:
+    """The search is quickest and tightest with each part's stages together, so it may compile again."""
+
+    def cut(diagram: Packed) -> list[_Table]:
+        return [
+            each for table in _joined(_layers(diagram, network.index)) for each in _by_part(table, part_of)
+        ]
+
+    tables, order = cut(network.compiled.diagram), network.compiled.diagram.order
+    visits = [part for part, _ in groupby(part_of[table.atoms].max() for table in tables) if part != NO_PART]
+    if len(visits) == len(set(visits)):
+        return tables
+    part = {name: part_of[index] for name, index in network.index.items()}
+    gathered = reordered(network.rules.rules, [_gathered(order, part), _gathered(order[::-1], part)[::-1]])
+    return tables if gathered is None else cut(gathered.packed())
+
+
+def _gathered(order: Sequence[str], part: Mapping[str, int]) -> tuple[str, ...]:
+    """The order with each part's atoms moved up to its first."""
+    together: dict[int | str, list[str]] = {}
+    for name in order:
+        together.setdefault(name if part[name] == NO_PART else part[name], []).append(name)
+    return tuple(name for names in together.values() for name in names)
+
+
+def _layers(diagram: Packed, index: Mapping[str, int]) -> Iterator[_Layer]:
+    order = map(index.__getitem__, diagram.order)
+    for atoms, edges in diagram.layers:
         edges = edges[edges[:, 0].argsort(kind="stable")]
         source, choice, target = edges[:, :3].T.astype(np.intp)
         yield _Layer(np.fromiter(order, np.intp, atoms), source, choice, target, edges[:, 3])

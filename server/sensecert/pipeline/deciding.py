@@ -3,22 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
 from sensecert.errors import as_invalid_request
 from sensecert_reasoning import Answers, Question, World, WorldPredictor
 from sensecert_reasoning.arrays import Floats
-
-
-class Lead(NamedTuple):
-    """How far the best world's score is ahead of the best with another label. It is infinite if none has."""
-
-    label: str
-    rival: str | None
-    value: float
-    slope: Floats  # [atoms]: its gradient in the probits, ignoring the clamp
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,12 +45,6 @@ class Deciding:
     def label(self, probits: Floats) -> str:
         """The label if the sensors' probits were exactly these [atoms]."""
         return self.label_of(self.best(probits))
-
-    def lead(self, probits: Floats) -> Lead:
-        best, sensed = self.best(probits), len(probits)
-        rival, value = self.predictor.runner_up(self.question, probits, best)
-        slope = self.predictor.scale * np.subtract(best.values, (rival or best).values, dtype=float)[:sensed]
-        return Lead(self.label_of(best), None if rival is None else self.label_of(rival), value, slope)
 
     def label_of(self, world: World) -> str:
         if self.query is not None:

@@ -153,6 +153,20 @@ def test_a_long_check_digit_agrees_with_counting_the_places_that_differ(noise):
     assert distance(model, question, z.ravel()) == pytest.approx(expected)
 
 
+def test_views_with_a_class_and_attributes_each_need_no_wide_search(monkeypatch):
+    rules = "view = {0, ..., 3}\nc = {0, ..., 7}\na = {0, 1, 2}\nSeen(view, c!)\nHas(view, a)\nSign(c!)\n"
+    rules += "Seen(v, c) => Sign(c).\n2 Sign(c) => (Has(v, a) <=> c % 2 ** (a + 1) < 2 ** a)"
+    atoms = [f"Seen({{}},{c})" for c in range(8)] + [f"Has({{}},{a})" for a in range(3)]
+    names = [atom.format(view) for view in range(4) for atom in atoms]
+    model = predictor(rules, names, np.arange(44).reshape(4, 11).tolist())
+    z = np.random.default_rng(0).normal([2] + [-2] * 7 + [1.5] * 3, 0.4, (4, 11)).ravel()
+    found = []
+    for width in (1, 5000):
+        monkeypatch.setattr(search, "WIDTHS", (width,))
+        found.append(distance(model, model.which([f"Sign({c})" for c in range(8)]), z))
+    assert 0 < 0.95 * found[1] < found[0] <= found[1]
+
+
 def test_a_replaced_view_costs_only_the_weight_of_its_soft_rule():
     names = [f"v{i}" for i in range(5)]
     model = predictor("".join(f"2 sign <=> {name}\n" for name in names), names)

@@ -123,12 +123,6 @@ def test_an_abstention_says_why(tmp_path, x, options, reason, has_ceiling):
     assert (found.abstention.reason, found.abstention.ceiling > 0) == (reason, has_ceiling)
 
 
-def test_the_lead_at_given_probits_has_a_slope_to_descend(tmp_path):
-    pipeline = load_pipeline(bits(tmp_path, PARITY))
-    lead = pipeline.deciding.lead(np.array([-2, 2, 0.5, -0.5, -1, 1, -2, 2]))
-    assert (*lead[:3], lead.slope.tolist()) == ("1111", "1001", 1, [0, 0, -1, 1, -1, 1, 0, 0])
-
-
 def test_an_answer_keeps_the_atoms_that_the_rules_give_as_facts(tmp_path):
     rules = BITS.replace("3}", "4}") + "Bit(4, 1)\n!Bit(4, 0)\n"
     assert run(bits(tmp_path, rules), [-2, 2, -2, -2], samples=500).label == "01001"

@@ -6,7 +6,11 @@ the rules share a state, so the diagram is narrow where hard rules leave few wor
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
+import numpy as np
+
+from sensecert_reasoning.arrays import Floats
 from sensecert_reasoning.errors import Place, TooLargeError, excerpt, require_at_most
 from sensecert_reasoning.language.rules import Rule
 from sensecert_reasoning.markov.compile.conflict import contradiction, forced_conflict
@@ -23,6 +27,16 @@ class Diagram:
 
     order: tuple[str, ...]
     layers: list[Layer]
+
+    def packed(self) -> "Packed":
+        return Packed(self.order, [(layer.atoms, np.array(layer.edges)) for layer in self.layers])
+
+
+class Packed(NamedTuple):
+    """A diagram that takes less room: each layer is its number of atoms, and its edges [edges, 4]."""
+
+    order: tuple[str, ...]
+    layers: list[tuple[int, Floats]]
 
 
 def compile_diagram(rules: Sequence[Rule], atoms: Sequence[str], source: str) -> Diagram:
@@ -43,6 +57,12 @@ def compile_diagram(rules: Sequence[Rule], atoms: Sequence[str], source: str) ->
     if not outcome.has_a_world:
         raise contradiction(hard, nearest_first(hard, last))
     return Diagram(outcome.order, _without_dead_ends(outcome.layers))
+
+
+def reordered(rules: Sequence[Rule], orders: Sequence[tuple[str, ...]]) -> Diagram | None:
+    """The diagram of rules that have a world, in one of these orders. None if each takes too much work."""
+    outcome = race(rules, orders[0], MAX_WORK, orders)
+    return None if outcome.layers is None else Diagram(outcome.order, _without_dead_ends(outcome.layers))
 
 
 def _without_dead_ends(layers: list[Layer]) -> list[Layer]:

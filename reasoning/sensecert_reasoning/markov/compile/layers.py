@@ -53,12 +53,17 @@ class Outcome:
     work: int
 
 
-def race(rules: Sequence[Rule], atoms: Sequence[str], total_work: float = inf) -> Outcome:
-    """Compiles in several orders in turn, always advancing the cheapest so far, until one finishes."""
+def race(
+    rules: Sequence[Rule], atoms: Sequence[str], total_work: float = inf, only: Sequence[tuple[str, ...]] = ()
+) -> Outcome:
+    """Compiles in several orders in turn, always advancing the cheapest so far, until one finishes.
+
+    `only` gives the orders, in place of the usual ones.
+    """
     rules_of, groups = rules_of_atoms(rules), _exclusive_groups(rules)
-    orders = candidate_orders(rules, rules_of, atoms, groups)
+    orders = only or candidate_orders(rules, rules_of, atoms, groups)
     plans = [(order, _layer_sizes(groups, order, _MAX_LAYER_ATOMS)) for order in orders]
-    if groups:
+    if groups and not only:
         order = order_of_groups(rules, rules_of, atoms, groups)
         plans.append((order, _layer_sizes(groups, order, len(order))))
     racing = [_Builder(rules, rules_of, order, iter(sizes)) for order, sizes in dict.fromkeys(plans)]
