@@ -9,6 +9,6 @@ def each_oracle(request, monkeypatch):
     """Runs a test twice: as it is, and with even small networks cut into many stages and batches."""
     if request.param == "staged":
         monkeypatch.setattr(oracle, "_MAX_TABLE_CELLS", 0)
-        monkeypatch.setattr(layers, "_MAX_LAYER_ATOMS", 2)
+        monkeypatch.setattr(layers, "MAX_LAYER_ATOMS", 2)
         monkeypatch.setattr(oracle, "_STAGE_ROWS", 1)
         monkeypatch.setattr(oracle, "_BATCH_CELLS", 1000)

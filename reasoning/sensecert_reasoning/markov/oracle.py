@@ -10,14 +10,15 @@ being true. Atoms are numbered with the sensed ones first.
 from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from math import log
+from math import inf, log
 from typing import NamedTuple
 
 import numpy as np
 
 from sensecert_reasoning.arrays import EPSILON, HUGE, Bools, Floats, Ints, is_possible
+from sensecert_reasoning.markov.choices import ChoiceTable
 from sensecert_reasoning.markov.compile.diagram import Diagram
-from sensecert_reasoning.markov.compile.layers import Layer
+from sensecert_reasoning.markov.compile.layers import MAX_LAYER_ATOMS, Layer
 from sensecert_reasoning.timing import checkpoint
 
 # Below this many rows, a stage costs less than the NumPy calls that run it.
@@ -78,7 +79,7 @@ class _Stage:
     """Every way through a run of layers."""
 
     span: slice  # its literals, among all literals in the diagram's order
-    holds: Floats  # [rows, literals], 1 where the row makes the literal true
+    holds: Floats | ChoiceTable  # [rows, literals], 1 where the row makes the literal true
     penalty: Floats  # [rows, 1]
     sources: _Grouping
     targets: _Grouping
@@ -100,21 +101,25 @@ class Oracle:
         self._position = np.array([position[name] for name in atoms], dtype=np.intp)
         count = _count_paths(diagram.layers)
         few = count <= max(_FEW_WORLDS, 4 * len(atoms)) and count * len(atoms) <= _MAX_TABLE_CELLS
-        self._stages = list(_fuse(diagram.layers, count if few else _STAGE_ROWS))
-        self._rows = sum(len(stage.holds) for stage in self._stages)
+        self._stages = list(
+            _fuse(diagram.layers, count if few else _STAGE_ROWS, inf if few else MAX_LAYER_ATOMS)
+        )
+        self._rows = sum(len(stage.penalty) for stage in self._stages)
+        tables = [stage.holds for stage in self._stages if isinstance(stage.holds, np.ndarray)]
 
-        self.cost = self._rows + 2 * len(atoms) + sum(stage.holds.size for stage in self._stages) // 64
+        self.cost = self._rows + 2 * len(atoms) + sum(table.size for table in tables) // 64
         """The numbers that a pass handles for each row of a batch."""
         self.stages = len(self._stages)
         self.count, self.entropy = count, log(count)
         """The number of worlds, and its log."""
         self.worlds: Worlds | None = None
         """The worlds, where they are enumerated."""
-        if self.stages == 1:
-            table = self._stages[0]
-            self.worlds = Worlds(table.holds[:, 2 * self._position + 1] > 0, table.penalty[:, 0])
+        if self.stages == len(tables) == 1:
+            self.worlds = Worlds(tables[0][:, 2 * self._position + 1] > 0, self._stages[0].penalty[:, 0])
         # The roundings that lie between a literal and the final sum.
-        self._depth = max(stage.holds.shape[1] for stage in self._stages) // 2 + 2 * self.stages + 8
+        self._depth = (
+            max(stage.span.stop - stage.span.start for stage in self._stages) // 2 + 2 * self.stages + 8
+        )
 
     def rounding_error(self, log_sum: Floats) -> Floats:
         """A bound on the floating-point error in a log sum; docs/proofs/markov-logic.md derives it."""
@@ -145,7 +150,7 @@ class Oracle:
         for part in self._batches(literals, given):
             scores, log_sum = self._forward(part)
             for stage, share in self._backward(scores, log_sum):
-                part[stage.span] = stage.holds.T @ np.exp(np.minimum(share, 0.0))
+                part[stage.span] = stage.holds.transpose() @ np.exp(np.minimum(share, 0.0))
             log_sums.append(log_sum)
             probabilities.append(self._by_atom(part))
         return np.concatenate(log_sums), np.concatenate(probabilities)
@@ -154,7 +159,7 @@ class Oracle:
         """Which values [atoms, 2] each atom takes in some world of `given`."""
         (part,) = self._batches(np.zeros((1, 0, 2)), given)
         for stage, score in self._backward(self._forward(part)[0], np.zeros(1)):
-            part[stage.span] = stage.holds.T @ is_possible(score)
+            part[stage.span] = stage.holds.transpose() @ is_possible(score)
         support: Bools = self._by_atom(part)[0] > 0
         return support
 
@@ -207,15 +212,23 @@ def _count_paths(layers: list[Layer]) -> int:
     return paths[0]
 
 
-def _fuse(layers: list[Layer], max_rows: int) -> Iterator[_Stage]:
-    """Cuts the layers into stages of at most `max_rows` rows, or twice their first layer's edges."""
+def _fuse(layers: list[Layer], max_rows: int, widest: float) -> Iterator[_Stage]:
+    """Cuts the layers into stages of at most `max_rows` rows, or twice their first layer's edges.
+
+    A layer of more than `widest` atoms is a stage of its own.
+    """
     waiting, start = deque(layers), 0
     while waiting:
+        if (atoms := waiting[0].atoms) > widest:
+            sources, choice, targets, penalty = map(np.array, zip(*waiting.popleft().edges, strict=True))
+            span, ends = slice(start, start := start + 2 * atoms), map(_Grouping.by, (sources, targets))
+            yield _Stage(span, ChoiceTable(choice, atoms), penalty[:, None], *ends)
+            continue
         limit = max(max_rows, 2 * len(waiting[0].edges))
         sources = targets = np.unique([edge[0] for edge in waiting[0].edges])
         penalty = np.zeros(len(sources))
         steps = []
-        while waiting:
+        while waiting and waiting[0].atoms <= widest:
             checkpoint()
             follow, cost = _transitions(waiting[0])
             parent, choice = np.nonzero(follow[targets] >= 0)

@@ -139,6 +139,9 @@ def test_a_large_lexicon_finds_its_words():
     found = dict(zip(network.atoms, network.marginals(weights.ravel()), strict=True))
     assert [found[f'Word("w{i}")'] for i in range(len(WORDS))] == pytest.approx(odds / odds.sum())
     assert network.marginal('Word("w7")', weights.ravel()) == pytest.approx(odds[7] / odds.sum())
+    implied = dict(zip(network.atoms, network.implied_by(['Word("w7")'])[0], strict=True))
+    spelt = {f"Letter({p},{d})" for p, d in enumerate(WORDS[7])}
+    assert implied == {atom: atom in {'Word("w7")', *spelt} for atom in network.atoms}
 
 
 @pytest.mark.parametrize(

@@ -22,7 +22,7 @@ _OPERANDS_A_STEP = 8
 # A layer this cheap is no reason to try another order.
 _CHEAP_LAYER = 100
 # A layer's work can be square in its atoms, so most orders cut a long exclusive run.
-_MAX_LAYER_ATOMS = 64
+MAX_LAYER_ATOMS = 64
 
 # (source state, choice, target state, penalty of the soft rules that this decides)
 Edge = tuple[int, int, int, float]
@@ -62,7 +62,7 @@ def race(
     """
     rules_of, groups = rules_of_atoms(rules), _exclusive_groups(rules)
     orders = only or candidate_orders(rules, rules_of, atoms, groups)
-    plans = [(order, _layer_sizes(groups, order, _MAX_LAYER_ATOMS)) for order in orders]
+    plans = [(order, _layer_sizes(groups, order, MAX_LAYER_ATOMS)) for order in orders]
     if groups and not only:
         order = order_of_groups(rules, rules_of, atoms, groups)
         plans.append((order, _layer_sizes(groups, order, len(order))))
@@ -122,7 +122,7 @@ class _Builder:
         choices: dict[frozenset[_Open], dict[int, tuple[list[_Open], float]]] = {}
         targets: dict[frozenset[_Open], int] = {}
         edges: list[Edge] = []
-        edge_work = 4 + max(min(len(span), _MAX_LAYER_ATOMS) // 2, len(span) // 8)
+        edge_work = 4 + min(len(span), MAX_LAYER_ATOMS) // 2
         for source, state in enumerate(self.states):
             checkpoint()
             touched = frozenset(entry for entry in state if first[entry[1]] < span.stop)
