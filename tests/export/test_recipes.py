@@ -79,13 +79,13 @@ def test_cards_show_their_numbers_and_the_rule_is_luhns(digits, monkeypatch):
     assert spelt(cards.inputs) == [cards.label(row) for row in range(50)]
     assert reading.answers_in(cards).sum() == 50 * 16
 
-    def one(number):
-        return replace(cards, classes=(number,), labels=np.zeros(1, int))
+    def including(number):
+        return replace(cards, classes=(number, *cards.classes[1:]))
 
-    assert reading.answers_in(one("4111111111111111")).any()  # the usual number for testing payments
+    assert reading.answers_in(including("4111111111111111")).any()  # the usual number for testing payments
     for wrong in ("4111111111111112", "1411111111111111"):
         with pytest.raises(DatasetError, match="allow no world"):
-            reading.answers_in(one(wrong))
+            reading.answers_in(including(wrong))
 
 
 def test_words_are_typed_on_a_keypad_and_need_every_digit(digits, monkeypatch):
@@ -179,3 +179,14 @@ def test_the_sums_recipe_writes_and_evaluates_a_reader_of_as_many_digits_as_aske
     assert result.exit_code == 0, result.stderr
     pipeline = load_pipeline(tmp_path / "out/sums")
     assert (pipeline.answer, len(pipeline.sensors), pipeline.input.shape) == ("Sum", 4, (1, 56, 56))
+
+
+def test_the_bundled_card_matches_its_recipe_and_reads_mnist(shared_data):
+    assert (BUNDLED / "card/rules.mln").read_text() == card.RECIPE.knowledge.rules
+    cards = card.write_cards(shared_data / "mnist/test.npz", test=True)
+    with Certifier("card") as certifier:
+        assert certifier.pipeline.sigma == card.RECIPE.training.sigma
+        right = [
+            certifier.certify(cards.input(row), samples=200).label == cards.label(row) for row in range(10)
+        ]
+    assert sum(right) >= 9

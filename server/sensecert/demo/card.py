@@ -27,7 +27,7 @@ STROKES: dict[str, Strokes] = {
     "9": [(19, 9, 14, 7, 8, 12, 11, 16, 18, 11), (19, 9, 17, 17, 15, 25)],
 }
 SMUDGE: Strokes = [(9, 7, 10, 10, 14, 14), (14, 14, 9, 17, 8, 21)]
-SMUDGE_INK = 180  # of 255
+SMUDGE_INK = 170  # of 255
 
 
 def _draw(pen: ImageDraw.ImageDraw, place: int, strokes: Strokes, ink: int) -> None:

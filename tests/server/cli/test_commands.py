@@ -8,7 +8,9 @@ import numpy as np
 import pytest
 
 from sensecert.cli.report import round_down
+from sensecert.demo.card import NUMBER, draw_card
 from sensecert.demo.signs import PAINTERS, draw_sign
+from sensecert.pipeline.load import load_pipeline
 from tests.pipelines import at, halfspace
 from tests.processes import COMMAND, serving
 
@@ -83,13 +85,19 @@ def test_sigterm_is_never_missed_even_when_it_reaches_another_thread(plane):
         assert service.process.wait(30) == 0
 
 
-def test_the_demo_certifies_its_signs(run):
-    assert [r["label"] for r in records(run("demo", "--json"))][:4] == [
-        "stop",
-        "yield",
-        "keep_right",
-        "speed_50",
-    ]
+def test_the_demo_corrects_a_smudged_card_and_certifies_its_signs(run):
+    clean, smudged, *signs = records(run("demo", "--json"))
+    assert clean["label"] == smudged["label"] == NUMBER
+    # One sensor alone proves at most 2.7 sigma with these draws.
+    assert clean["radius"] > 3 * clean["sigma"] > smudged["radius"] > 0.25
+    [correction] = smudged["explanation"]["corrections"]
+    assert (correction["before"], correction["after"]) == (["Digit(2,8)"], ["Digit(2,3)"])
+    assert [sign["label"] for sign in signs[:4]] == ["stop", "yield", "keep_right", "speed_50"]
+
+
+def test_the_example_card_is_the_demos():
+    spec, file = load_pipeline("card").input, Path(__file__).parents[3] / "examples/card.png"
+    assert abs(spec.decode(file.read_bytes()) - spec.decode(draw_card(smudged=True))).max() < 0.1
 
 
 @pytest.mark.parametrize("pipeline", ["roadsign", "roadsign-sigma0.12", "roadsign-sigma0.5"])
