@@ -63,18 +63,21 @@ class InputSpec:
             low[span], high[span] = (each.ravel() for each in self.named[name].bounds)
         return low, high
 
+    @property
+    def is_image(self) -> bool:
+        return len(self.shape) == 2 or channel_axis(self.shape) is not None
+
     def image_axes(self, purpose: str) -> tuple[int, int]:
         """The axes of an image's rows and of its columns. A third axis holds its channels.
 
         If the input is no image, the error says that `purpose` needs one.
         """
-        channels = channel_axis(self.shape)
-        if channels is None and len(self.shape) != 2:
+        if not self.is_image:
             found = "named inputs" if self.named else f"the shape {list(self.shape)}"
             raise InvalidRequestError(
                 f"{purpose} needs one grey or colour image as the input, and the pipeline takes {found}"
             )
-        return (1, 2) if channels == 0 else (0, 1)
+        return (1, 2) if channel_axis(self.shape) == 0 else (0, 1)
 
     def split(self, x: Tensor) -> dict[str, Tensor]:
         """The named inputs in a decoded vector."""
@@ -121,7 +124,7 @@ class InputSpec:
 
     def _decode_image(self, content: bytes, stop: Stop) -> Tensor:
         axis = channel_axis(self.shape)
-        if axis is None and len(self.shape) != 2:
+        if not self.is_image:
             raise InvalidRequestError(f"the input shape {list(self.shape)} is no image's; send a tensor")
         height, width = (size for each, size in enumerate(self.shape) if each != axis)
         channels = 1 if axis is None else self.shape[axis]

@@ -164,6 +164,9 @@ class Certificate:
     levels: tuple[Level, ...] = ()
     pools: tuple[Reading, ...] = ()  # the votes for sets of one sensor's atoms
     radii: tuple[InputRadius, ...] = ()
+    time: str = ""  # when it was made, in UTC, as ISO 8601; empty in format 1, as is `statement`
+    grey_levels: float | None = None  # for an image, `radius` as a root-mean-square change in levels of 255
+    statement: str = ""  # what it holds against and which predictor it is about, in plain words
     refusal: str | None = None  # why the label is not certified against the edit that the threat names
 
 
@@ -224,6 +227,11 @@ class PipelineInfo:
     levels: tuple[LevelInfo, ...] = ()
     answer_atoms: tuple[str, ...] = ()  # all those of the predicate `answer`
     answer_by_place: bool = False  # whether a label has one value for each place, or else lists its atoms
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        """Its classes, and their labels at each level."""
+        return (*self.classes, *(label for level in self.levels for label in level.labels))
 
     @property
     def spelling(self) -> "Spelling | None":

@@ -6,6 +6,7 @@ from math import fsum
 import numpy as np
 
 from sensecert.certification.evidence import Evidence, unpack
+from sensecert.certification.issuing.statement import misstated
 from sensecert.certification.label import verify as label
 from sensecert.certification.world import verify as world
 from sensecert.inputs import Tensor
@@ -28,9 +29,9 @@ def faults_in(certificate: Certificate, pipeline: Pipeline, x: Tensor | None = N
         return [
             f"it is for the pipeline {c.digest} at sigma {c.sigma}, not {pipeline.digest} at {pipeline.sigma}"
         ]
-    if c.threat.edit:
-        return list(_AGAINST[c.threat.edit](c, pipeline, x))
-    return _faults_within_radius(c, pipeline)
+    edit = c.threat.edit
+    faults = list(_AGAINST[edit](c, pipeline, x)) if edit else _faults_within_radius(c, pipeline)
+    return faults or list(misstated(c, pipeline))
 
 
 def unchecked_in(certificate: Certificate) -> list[str]:

@@ -41,6 +41,8 @@ def open_backend(
 
 def _describe(client: "Client", name: str) -> "PipelineInfo":
     served = {info.name: info for info in client.pipelines()}
+    if not name and len(served) == 1:  # as the server reads it
+        (name,) = served
     if name not in served:
         raise UnknownPipelineError(f"the server has no pipeline {name!r}; {suggest(name, served)}")
     return served[name]

@@ -1,18 +1,18 @@
 """Results as text, for people and for programs."""
 
 import json
+import textwrap
 from collections.abc import Iterable, Iterator, Mapping
-from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal
 
 import click
 
-from sensecert.files.printing import printable
-from sensecert.results import Certificate, Change, Marginal, RadiusExplanation
+from sensecert.files.printing import printable, round_down, round_up
+from sensecert.results import Certificate, Change, Level, Marginal, RadiusExplanation
 from sensecert.storage import write_certificate
-from sensecert.threat import Threat
+from sensecert.threat import EVERY_SENSOR
 
 SHOWN = 5
-VERDICTS = {None: "", True: "  holds", False: "  short of the requested radius"}
+LABEL_WIDTH = 16
 
 
 def say(*lines: str, err: bool = False) -> None:
@@ -20,34 +20,55 @@ def say(*lines: str, err: bool = False) -> None:
     click.echo("\n".join(map(printable, lines)), err=err)
 
 
-def header(width: int) -> str:
-    return f"{'input':<{width}}  {'label':<16}{'radius':>8}{'samples':>10}{'seconds':>9}"
+class Rows:
+    """Prints certificates as lines of JSON, or as the rows of a table whose header comes with the first."""
+
+    def __init__(self, names: Iterable[object], labels: Iterable[str], *, as_json: bool) -> None:
+        self._width = max(len(printable(name)) for name in ("input", *names))
+        self._label_width = max([LABEL_WIDTH, *(len(printable(label)) for label in labels)])
+        self._as_json, self._headed = as_json, False
+
+    def show(self, name: str, c: Certificate) -> None:
+        if self._as_json:
+            click.echo(write_certificate(c, input=name))
+            return
+        if not self._headed:
+            self._headed, self._label_width = True, max(self._label_width, len(printable(c.leader)))
+            titles = f"{self._start('input', 'label', 'radius')}{'samples':>10}{'seconds':>9}"
+            say(titles + "  grey levels" * (c.grey_levels is not None))
+        grey = "" if c.grey_levels is None else f"{round_down(c.grey_levels, 2):>13}"
+        figures = f"{c.samples:>10,}{c.seconds:>9.3f}{grey}"
+        verdict = f"  {c.abstention.message}" if c.abstention else _verdict(c, c)
+        verdict += f": {c.refusal}" if c.refusal and not c.abstention else ""
+        say(self._answer(name, c, c) + figures + verdict, *self._below(c))
+
+    def _below(self, c: Certificate) -> Iterator[str]:
+        for level in c.levels:
+            yield f"{self._answer('', c, level)}  ({level.name}){_verdict(c, level)}"
+        if c.radii and c.label is not None:
+            reaches = (f"{each.input} alone within {round_down(each.radius)}" for each in c.radii)
+            yield f"  {', or '.join(reaches)}"
+        if c.threat != EVERY_SENSOR:  # the row alone would then say too much, or too little
+            yield from textwrap.wrap(c.statement, 100, initial_indent="  ", subsequent_indent="  ")
+        if c.explanation:
+            yield from _explain(c.explanation)
+
+    def _answer(self, name: str, c: Certificate, of: Certificate | Level) -> str:
+        radius = "-" if c.threat.edit and not of.radius else round_down(of.radius)
+        return self._start(name, of.label, radius)
+
+    def _start(self, name: str, label: str | None, radius: str) -> str:
+        return answer(name, self._width, label, radius, self._label_width)
 
 
-def show(name: str, width: int, c: Certificate, *, as_json: bool) -> None:
-    """Prints a certificate as a line of JSON, or as a row under `header`."""
-    if as_json:
-        click.echo(write_certificate(c, input=name))
-        return
-    line = f"{answer(name, width, c.label, c.radius)}{c.samples:>10,}{c.seconds:>9.3f}"
-    line += f"  {c.abstention.message}" if c.abstention else VERDICTS[c.certified] + conditions(c.threat)
-    levels = (f"{answer('', width, e.label, e.radius)}  ({e.name}){VERDICTS[e.certified]}" for e in c.levels)
-    say(line, *levels, *(_explain(c.explanation) if c.explanation else ()))
-
-
-def answer(name: str, width: int, label: str | None, radius: float) -> str:
+def answer(name: str, width: int, label: str | None, radius: str, label_width: int = LABEL_WIDTH) -> str:
     """The first three columns of a row."""
-    return f"{printable(name):<{width}}  {printable(label or '(abstains)'):<16}{round_down(radius):>8}"
+    return f"{printable(name):<{width}}  {printable(label or '(abstains)'):<{label_width}} {radius:>7}"
 
 
-def conditions(threat: Threat) -> str:
-    """The assumptions about the attacker, where they differ from the default."""
-    parts = [
-        threat.attacked and f"only if no sensor but those of {', '.join(threat.attacked)} is attacked",
-        threat.worst is not None and f"only if at most {threat.worst} sensors are attacked",
-        threat.shift and f"also under a shift of {threat.shift:g}",
-    ]
-    return "".join(f"; {part}" for part in parts if part)
+def _verdict(c: Certificate, of: Certificate | Level) -> str:
+    short = "  not certified" if c.threat.edit else "  short of the requested radius"
+    return {None: "", True: "  holds", False: short}[of.certified]
 
 
 def failure(name: str, error: Exception, *, as_json: bool) -> None:
@@ -70,22 +91,8 @@ def accuracies(radii: Iterable[float], rows: Mapping[str, Iterable[float]]) -> N
 
 
 def interval(bounds: Marginal) -> str:
-    ends = f"[{_round(bounds.lower, 10, ROUND_FLOOR)}, {_round(bounds.upper, 10, ROUND_CEILING)}]"
+    ends = f"[{round_down(bounds.lower, 10)}, {round_up(bounds.upper, 10)}]"
     return ends if bounds.exact else f"{ends}, not exact"
-
-
-def round_down(value: float) -> str:
-    """Rounding to nearest could print more than was proved."""
-    return _round(value, 4, ROUND_FLOOR)
-
-
-def round_up(value: float) -> str:
-    """For an upper bound, which must still be one when printed."""
-    return _round(value, 4, ROUND_CEILING)
-
-
-def _round(value: float, places: int, direction: str) -> str:
-    return f"{Decimal(repr(value)).quantize(Decimal(10) ** -places, direction):f}"
 
 
 def _explain(explanation: RadiusExplanation) -> Iterator[str]:

@@ -1,6 +1,7 @@
-"""Escaping of users' names, so that a terminal or a Markdown renderer shows them as plain text."""
+"""Users' names that stay plain text in a terminal or in Markdown, and numbers that stay true in print."""
 
 import re
+from decimal import MAX_PREC, ROUND_CEILING, ROUND_FLOOR, Context, Decimal
 
 # Control characters, line separators, changes of writing direction, and what UTF-8 or XML cannot hold.
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
@@ -12,6 +13,7 @@ _MARKUP = re.compile(
     """,
     re.VERBOSE | re.IGNORECASE,
 )
+_ANY_SIZE = Context(prec=MAX_PREC)
 
 
 def printable(text: object) -> str:
@@ -24,3 +26,22 @@ def markdown(text: str) -> str:
     marked = _MARKUP.sub(r"\\\g<0>", printable(text))
     unnumbered = re.sub(r"^(\d+)([.)] )", r"\1\\\2", marked)
     return re.sub(r"^ ", "&#32;", unnumbered)
+
+
+def round_down(value: float, places: int = 4) -> str:
+    """Rounding to nearest could print more than was proved."""
+    return _round(value, places, ROUND_FLOOR)
+
+
+def round_up(value: float, places: int = 4) -> str:
+    """For an upper bound, which must still be one when printed."""
+    return _round(value, places, ROUND_CEILING)
+
+
+def exact(value: float) -> str:
+    """The shortest text that reads back as `value`."""
+    return repr(float(value)).removesuffix(".0")
+
+
+def _round(value: float, places: int, direction: str) -> str:
+    return f"{Decimal(exact(value)).quantize(Decimal(10) ** -places, direction, _ANY_SIZE):f}"

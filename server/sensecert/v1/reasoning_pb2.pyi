@@ -559,6 +559,9 @@ class Certificate(_message.Message):
     POOLS_FIELD_NUMBER: _builtins.int
     RADII_FIELD_NUMBER: _builtins.int
     REFUSAL_FIELD_NUMBER: _builtins.int
+    TIME_FIELD_NUMBER: _builtins.int
+    GREY_LEVELS_FIELD_NUMBER: _builtins.int
+    STATEMENT_FIELD_NUMBER: _builtins.int
     label: _builtins.str
     """Absent when the pipeline abstains."""
     radius: _builtins.float
@@ -592,6 +595,12 @@ class Certificate(_message.Message):
     """The request's `query`, if it had one."""
     refusal: _builtins.str
     """Why the label is not certified against the edit that the threat names."""
+    time: _builtins.str
+    """When it was made, in UTC, as ISO 8601."""
+    grey_levels: _builtins.float
+    """For an image with a range, `radius` as a root-mean-square change in levels of 255, rounded down."""
+    statement: _builtins.str
+    """What it holds against and which predictor it is about, in plain words."""
     @_builtins.property
     def abstention(self) -> Global___Abstention:
         """Present just when `label` is absent."""
@@ -665,13 +674,18 @@ class Certificate(_message.Message):
         pools: _abc.Iterable[Global___Reading] | None = ...,
         radii: _abc.Iterable[Global___InputRadius] | None = ...,
         refusal: _builtins.str | None = ...,
+        time: _builtins.str = ...,
+        grey_levels: _builtins.float | None = ...,
+        statement: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_certified", b"_certified", "_label", b"_label", "_query", b"_query", "_refusal", b"_refusal", "_requested_radius", b"_requested_radius", "abstention", b"abstention", "certified", b"certified", "explanation", b"explanation", "label", b"label", "marginal", b"marginal", "marginal_at_radius", b"marginal_at_radius", "query", b"query", "refusal", b"refusal", "requested_radius", b"requested_radius", "threat", b"threat", "timings", b"timings"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_certified", b"_certified", "_grey_levels", b"_grey_levels", "_label", b"_label", "_query", b"_query", "_refusal", b"_refusal", "_requested_radius", b"_requested_radius", "abstention", b"abstention", "certified", b"certified", "explanation", b"explanation", "grey_levels", b"grey_levels", "label", b"label", "marginal", b"marginal", "marginal_at_radius", b"marginal_at_radius", "query", b"query", "refusal", b"refusal", "requested_radius", b"requested_radius", "threat", b"threat", "timings", b"timings"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_certified", b"_certified", "_label", b"_label", "_query", b"_query", "_refusal", b"_refusal", "_requested_radius", b"_requested_radius", "abstention", b"abstention", "alpha", b"alpha", "answer", b"answer", "certified", b"certified", "digest", b"digest", "draws", b"draws", "explanation", b"explanation", "format", b"format", "input_digest", b"input_digest", "label", b"label", "leader", b"leader", "levels", b"levels", "marginal", b"marginal", "marginal_at_radius", b"marginal_at_radius", "method", b"method", "pipeline", b"pipeline", "pools", b"pools", "query", b"query", "radii", b"radii", "radius", b"radius", "readings", b"readings", "refusal", b"refusal", "requested_radius", b"requested_radius", "samples", b"samples", "seconds", b"seconds", "sigma", b"sigma", "threat", b"threat", "timings", b"timings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_certified", b"_certified", "_grey_levels", b"_grey_levels", "_label", b"_label", "_query", b"_query", "_refusal", b"_refusal", "_requested_radius", b"_requested_radius", "abstention", b"abstention", "alpha", b"alpha", "answer", b"answer", "certified", b"certified", "digest", b"digest", "draws", b"draws", "explanation", b"explanation", "format", b"format", "grey_levels", b"grey_levels", "input_digest", b"input_digest", "label", b"label", "leader", b"leader", "levels", b"levels", "marginal", b"marginal", "marginal_at_radius", b"marginal_at_radius", "method", b"method", "pipeline", b"pipeline", "pools", b"pools", "query", b"query", "radii", b"radii", "radius", b"radius", "readings", b"readings", "refusal", b"refusal", "requested_radius", b"requested_radius", "samples", b"samples", "seconds", b"seconds", "sigma", b"sigma", "statement", b"statement", "threat", b"threat", "time", b"time", "timings", b"timings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__certified: _TypeAlias = _typing.Literal["certified"]  # noqa: Y015
     _WhichOneofArgType__certified: _TypeAlias = _typing.Literal["_certified", b"_certified"]  # noqa: Y015
+    _WhichOneofReturnType__grey_levels: _TypeAlias = _typing.Literal["grey_levels"]  # noqa: Y015
+    _WhichOneofArgType__grey_levels: _TypeAlias = _typing.Literal["_grey_levels", b"_grey_levels"]  # noqa: Y015
     _WhichOneofReturnType__label: _TypeAlias = _typing.Literal["label"]  # noqa: Y015
     _WhichOneofArgType__label: _TypeAlias = _typing.Literal["_label", b"_label"]  # noqa: Y015
     _WhichOneofReturnType__query: _TypeAlias = _typing.Literal["query"]  # noqa: Y015
@@ -682,6 +696,8 @@ class Certificate(_message.Message):
     _WhichOneofArgType__requested_radius: _TypeAlias = _typing.Literal["_requested_radius", b"_requested_radius"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__certified) -> _WhichOneofReturnType__certified | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__grey_levels) -> _WhichOneofReturnType__grey_levels | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__label) -> _WhichOneofReturnType__label | None: ...
     @_typing.overload

@@ -14,7 +14,7 @@ from sensecert.certification.label.choice import Choice
 from sensecert.certification.label.forecast import likely_levels, within_reach
 from sensecert.certification.label.proof import LabelProof
 from sensecert.certification.verify import faults_in
-from sensecert.cli.report import show
+from sensecert.cli.report import Rows
 from sensecert.deadline import Stop
 from sensecert.errors import InvalidRequestError, PipelineError
 from sensecert.pipeline.load import load_pipeline
@@ -192,8 +192,8 @@ def test_a_level_is_certified_when_the_class_abstains(tmp_path, capsys):
     assert asked.samples < 3000
     assert run(radius=3.9 * SIGMA).samples < 3000
     assert not faults_in(c, pipeline) + faults_in(asked, pipeline)
-    show("x", 5, asked, as_json=False)
-    assert capsys.readouterr().out.splitlines()[1].split() == ["animal", ANY, "(group)", "holds"]
+    Rows(["x"], (), as_json=False).show("x", asked)
+    assert capsys.readouterr().out.splitlines()[2].split() == ["animal", ANY, "(group)", "holds"]
 
 
 def test_levels_cost_the_class_little(tmp_path):

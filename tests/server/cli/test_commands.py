@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from sensecert.cli.report import round_down
 from sensecert.demo.card import NUMBER, draw_card
 from sensecert.demo.signs import PAINTERS, draw_sign
+from sensecert.files.printing import round_down
 from sensecert.pipeline.load import load_pipeline
 from tests.pipelines import at, halfspace
 from tests.processes import COMMAND, serving

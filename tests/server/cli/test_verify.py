@@ -23,7 +23,7 @@ def stored():
 def test_a_stored_pipeline_and_its_certificates_open_whole_and_verify(run):
     result = run("verify", PIPELINE, CERTIFICATES)
     assert (result.exit_code, result.stdout.count(": valid: ")) == (0, 4)
-    assert "at alpha 0.001; only if at most 2 sensors are attacked" in result.stdout
+    assert "This holds only if at most 2 sensors are attacked" in result.stdout
     first, abstention, threatened, _ = map(read_certificate, stored())
     assert (first.label, abstention.abstention.reason, threatened.threat.worst) == ("stop", "too_close", 2)
     assert first.explanation.rival == "yield"
@@ -103,7 +103,6 @@ def test_only_a_certificate_without_votes_may_name_no_input(run, tmp_path):
     Image.new("RGB", (8, 8)).save(image)
     voted = json.loads(run("certify", "roadsign", image, "--samples", 50, "--json").stdout)
     (file := tmp_path / "certificates.jsonl").write_text(late + json.dumps(voted | {"input_digest": ""}))
-    assert run("verify", "roadsign", file, "--input", image).stdout.splitlines() == [
-        "line 1: valid: it abstains",
-        "line 2: INVALID: it is about another input",
-    ]
+    first, second = run("verify", "roadsign", file, "--input", image).stdout.splitlines()
+    assert first.startswith("line 1: valid: No label is proved")
+    assert second == "line 2: INVALID: it is about another input"

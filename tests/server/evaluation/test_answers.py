@@ -166,9 +166,9 @@ def test_a_run_stored_before_there_were_queries_resumes(tmp_path):
 @pytest.mark.parametrize(
     ("build", "x", "words", "claim", "key"),
     [
-        (bits, INPUTS[0], (), "valid: 0011 within 1.", "answer"),
-        (bits, INPUTS[0], ("--query", "Bit(0, 1)"), "valid: Bit(0, 1) is false within 1.", "query"),
-        (animals, [9, 9, 0, 0], (), "valid: kind animal within 1.", "levels"),
+        (bits, INPUTS[0], (), 'valid: The label "0011" holds for every input', "answer"),
+        (bits, INPUTS[0], ("--query", "Bit(0, 1)"), '"Bit(0, 1)" is false holds for', "query"),
+        (animals, [9, 9, 0, 0], (), 'kind, the label "animal" holds within an L2 distance of 1.', "levels"),
     ],
 )
 def test_verify_reports_all_that_a_certificate_claims(tmp_path, build, x, words, claim, key):

@@ -49,10 +49,9 @@ def certify(
     request = options.take(given, Request, threat=options.take(given, Threat))
     Stop(timeout)  # so that a bad timeout fails at once
     files = options.expand_folders(inputs)
-    width = max(len("input"), *(len(str(file)) for file in files))
     failed = False
-    with open_backend(pipeline, **given) as (certify_one, _):
-        headed = as_json
+    with open_backend(pipeline, **given) as (certify_one, describe):
+        rows = report.Rows(files, () if as_json else describe().labels, as_json=as_json)
         for file in files:
             name = click.format_filename(file)
             try:
@@ -61,9 +60,6 @@ def certify(
                 failed = True
                 report.failure(name, error, as_json=as_json and len(files) > 1)
                 continue
-            if not headed:
-                click.echo(report.header(width))
-                headed = True
-            report.show(name, width, certificate, as_json=as_json)
+            rows.show(name, certificate)
     if failed:
         raise SystemExit(1)

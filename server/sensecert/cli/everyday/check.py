@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from sensecert.cli import options, report
+from sensecert.files.printing import round_down
 from sensecert.request import Request
 
 if TYPE_CHECKING:
@@ -69,7 +70,7 @@ def _describe(found: "Capacity", request: Request) -> Iterator[str]:
     if (digits := found.log10_worlds) is not None:
         yield f"worlds          {f'{round(10**digits):,}' if digits < 12 else f'about 10^{digits:.0f}'}"
     budget = f"{request.samples:,} samples at alpha {request.alpha:g}"
-    radius = f"{report.round_down(found.max_radius)} ({found.max_radius / found.sigma:.2f} sigma)"
+    radius = f"{round_down(found.max_radius)} ({found.max_radius / found.sigma:.2f} sigma)"
     yield f"largest radius  {radius}, with {budget}"
     yield f"latency         about {found.seconds:,.2f} s for those; far less with --radius"
 

@@ -1,7 +1,5 @@
 """`sensecert demo`."""
 
-from typing import Any
-
 import click
 
 from sensecert.cli import options, report
@@ -26,25 +24,22 @@ def demo(as_json: bool) -> None:
             click.echo(text)
 
     signs = demo_signs()
-    width = max(map(len, signs))
     with (
         Server(ServerSettings(PIPELINES, role="sensor", port=0)) as sensors,
         Server(ServerSettings(PIPELINES, role="reasoning", port=0, sensors=sensors.address)) as reasoning,
         Client(reasoning.address) as client,
     ):
-
-        def show(pipeline: str, name: str, image: bytes, **request: Any) -> None:
-            report.show(name, width, client.certify(pipeline, image, **request), as_json=as_json)
-
+        labels = {info.name: info.labels for info in client.pipelines()}
         say(f"client -> reasoning service ({reasoning.address}) -> sensor service ({sensors.address})")
         say(f"\nThe card number {NUMBER}. One model reads each digit, and Luhn's check joins them.\n")
-        say(report.header(width))
-        show(CARD, "card", draw_card(), samples=CARD_SAMPLES)
-        show(CARD, "card, smudged", draw_card(smudged=True), samples=CARD_SAMPLES, explain=True)
+        rows = report.Rows(signs, labels[CARD], as_json=as_json)
+        rows.show("card", client.certify(CARD, draw_card(), samples=CARD_SAMPLES))
+        smudged = client.certify(CARD, draw_card(smudged=True), samples=CARD_SAMPLES, explain=True)
+        rows.show("card, smudged", smudged)
         say("\nRoad signs. Rules join a sensor of the class to sensors of shape, colour and symbol.\n")
-        say(report.header(width))
+        rows = report.Rows(signs, labels[SIGNS], as_json=as_json)
         for name, image in signs.items():
-            show(SIGNS, name, image)
+            rows.show(name, client.certify(SIGNS, image))
     say(
         f"\nWith probability {1 - DEFAULT_ALPHA:.1%}, no change to an input within its radius "
         "(L2, pixels in [0, 1]) changes its label."

@@ -12,7 +12,7 @@ import click
 
 from sensecert.cli import options, report
 from sensecert.errors import InvalidRequestError, SensorError, SetupError
-from sensecert.files.printing import printable
+from sensecert.files.printing import printable, round_down, round_up
 from sensecert.progress import counted
 
 if TYPE_CHECKING:
@@ -145,9 +145,9 @@ def _to_json(name: str, rule: str | None, result: "Falsification", alpha: float,
 
 
 def _row(name: str, width: int, result: "Falsification") -> str:
-    start = report.answer(name, width, result.answer, result.radius)
+    start = report.answer(name, width, result.answer, round_down(result.radius))
     if found := result.counterexample:
         warning = "; inside the radius, so one of the two is wrong" * (found.distance < result.radius)
-        return f"{start}{report.round_up(found.distance):>10}  {printable(found.answer)}{warning}"
+        return f"{start}{round_up(found.distance):>10}  {printable(found.answer)}{warning}"
     outcome = f"nothing within {result.searched:g}" if result.searched or result.answer else "not searched"
     return f"{start}{'-':>10}  {outcome}"

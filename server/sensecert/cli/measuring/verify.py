@@ -12,7 +12,8 @@ from sensecert.files.text import json_lines
 from sensecert.results import Certificate
 
 _CLAIM = ("label", "radius", "alpha", "threat")
-_FURTHER = ("query", "answer", "levels", "radii")  # reported only if the certificate has them
+# Reported only if the certificate has them.
+_FURTHER = ("query", "answer", "levels", "radii", "certified", "grey_levels", "statement")
 
 
 @click.command(short_help="Check stored certificates against their vote counts.")
@@ -25,44 +26,44 @@ _FURTHER = ("query", "answer", "levels", "radii")  # reported only if the certif
 def verify(pipeline: str, certificates: TextIO, given: Path | None, as_json: bool) -> None:
     """Check that each of CERTIFICATES, as `certify --json` prints them, follows from its counts and PIPELINE.
 
-    The sensors are not run. So this proves the arithmetic, and that the pipeline is the same; it does not
-    prove that the counts came from honest draws. The exit status is 1 if any is invalid.
+    This proves the arithmetic, and that the pipeline is the same; it does not prove that the counts came from
+    honest draws. No model is run, except for a sticker with --input. The exit status is 1 if any is invalid.
     """
-    from sensecert.certification.verify import faults_in
+    from sensecert.certification.issuing.statement import statement
+    from sensecert.certification.verify import faults_in, unchecked_in
     from sensecert.inputs import digest_of, read_input
     from sensecert.pipeline.load import load_pipeline
     from sensecert.storage import read_certificate
 
     loaded, all_valid = load_pipeline(pipeline), True
-    expected = digest_of(loaded.input.decode(read_input(given))) if given else None
+    x = loaded.input.decode(read_input(given)) if given else None
+    expected = None if x is None else digest_of(x)
     for number, parse in json_lines(certificates):
         try:
             certificate = read_certificate(parse())
-            faults = faults_in(certificate, loaded)
+            faults = faults_in(certificate, loaded, x if expected == certificate.input_digest else None)
             # A deadline can pass before the image is decoded. A certificate without votes names no input.
-            names_one = certificate.input_digest or certificate.draws
+            names_one = certificate.input_digest or certificate.draws or certificate.label is not None
             if names_one and expected not in (None, certificate.input_digest):
                 faults.append("it is about another input")
         except InvalidRequestError as error:
             faults = [str(error)]
         all_valid &= not faults
+        unchecked = [] if faults or given else unchecked_in(certificate)
         if as_json:
-            keys = [] if faults else [*_CLAIM, *(key for key in _FURTHER if getattr(certificate, key))]
-            line = {"line": number, "valid": not faults, "faults": faults}
-            click.echo(json.dumps(line | {key: getattr(certificate, key) for key in keys}, default=vars))
+            line = {"line": number, "valid": not faults, "faults": faults, "unchecked": unchecked}
+            click.echo(json.dumps(line if faults else line | _claims(certificate), default=vars))
         elif faults:
             report.say(f"line {number}: INVALID: {'; '.join(faults)}")
+        elif unchecked:
+            advice = f"Give --input to check {' and '.join(unchecked)}."
+            report.say(f"line {number}: valid as far as checked: {statement(certificate, loaded)} {advice}")
         else:
-            report.say(f"line {number}: valid: {_proved(certificate)}")
+            report.say(f"line {number}: valid: {statement(certificate, loaded)}")
     if not all_valid:
         raise click.ClickException("not every certificate is valid")
 
 
-def _proved(c: Certificate) -> str:
-    """All that a valid certificate claims, in one line."""
-    labels = [(f"{c.query} is " if c.query else "", c.label, c.radius)]
-    labels += [(f"{level.name} ", level.label, level.radius) for level in c.levels]
-    claims = [f"{of}{label} within {report.round_down(r)}" for of, label, r in labels if label is not None]
-    if not claims:
-        return "it abstains"
-    return f"{', '.join(claims)} at alpha {c.alpha:g}{report.conditions(c.threat)}"
+def _claims(c: Certificate) -> dict[str, object]:
+    further = [key for key in _FURTHER if getattr(c, key) not in (None, (), "")]
+    return {key: getattr(c, key) for key in (*_CLAIM, *further)}

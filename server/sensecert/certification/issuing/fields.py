@@ -1,8 +1,10 @@
 """Filling in what every certificate has, whichever routine proved it."""
 
 from dataclasses import replace
+from datetime import UTC, datetime
 
 from sensecert.certification.draws import Draws
+from sensecert.certification.issuing.statement import grey_levels, statement
 from sensecert.request import Request
 from sensecert.results import Certificate
 
@@ -38,5 +40,14 @@ def blank_certificate(draws: Draws, request: Request, method: str) -> Certificat
 
 def issued(certificate: Certificate, draws: Draws) -> Certificate:
     """The certificate, with what follows from its claim and from the time that it took."""
-    timings, radii = draws.timings(), draws.pipeline.radii(certificate.radius)
-    return replace(certificate, timings=timings, seconds=sum(vars(timings).values()), radii=radii)
+    pipeline, timings = draws.pipeline, draws.timings()
+    radii = pipeline.radii(certificate.radius)
+    return replace(
+        certificate,
+        timings=timings,
+        seconds=sum(vars(timings).values()),
+        radii=radii,
+        time=datetime.now(UTC).isoformat(timespec="milliseconds"),
+        grey_levels=grey_levels(certificate, pipeline),
+        statement=statement(certificate, pipeline),
+    )
