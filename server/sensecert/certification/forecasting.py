@@ -1,6 +1,8 @@
 """What the forecasts of every kind of claim share. They steer work and explain; they claim nothing."""
 
+from bisect import bisect
 from collections.abc import Callable, Iterable, Sequence
+from itertools import count, takewhile
 
 import numpy as np
 
@@ -49,9 +51,10 @@ def abstention(
             reason = Reason.TOO_FEW_SAMPLES
             message = f"even unanimous votes would prove nothing with {draws:,} draws at this alpha"
 
-        more = max(votes.draws, 4)
-        while votes.draws and needed is None and (more := more * 4) <= MAX_SAMPLES:
-            if suppose(votes.counts / votes.draws, more, levels).holds(0.0):
-                needed = more
-                message += f"; about {needed:,} samples may be enough"
+        larger = (max(votes.draws, 4) * 4**k for k in count(1)) if votes.draws else ()
+        budgets = list(takewhile(lambda n: n <= MAX_SAMPLES, larger))
+        seen = votes.counts / max(votes.draws, 1)
+        if enough := budgets[bisect(budgets, False, key=lambda n: suppose(seen, n, levels).holds(0.0)) :]:
+            needed = enough[0]
+            message += f"; about {needed:,} samples may be enough"
     return Abstention(reason, message, best or 0.0, needed)
