@@ -28,6 +28,7 @@ AtomIntervals = Mapping[str, Sequence[float]]
 
 MAX_AXES = 16
 OPTIONAL_LISTS = ("range", "gain", "answer")
+NO_ATOM = "(none)"  # the label of an answer with no true atom; importing it would load the reasoner
 # In the order of ReasonRequest.Method.
 METHODS: "tuple[Method, ...]" = ("exact", "grid", "random", "gradient")
 
@@ -135,7 +136,10 @@ def pack(result: object) -> Any:
 
 def unpack(message: Message, kind: type[T]) -> T:
     """The result that has the same fields as `message`."""
-    return kind(**{name: read(message) for name, read in _readers(message.DESCRIPTOR)})
+    fields = {name: read(message) for name, read in _readers(message.DESCRIPTOR)}
+    if kind is results.Certificate and fields["label"] == NO_ATOM and fields["marginal"] is None:
+        fields["answer"] = ()  # a message cannot tell an empty list from none
+    return kind(**fields)
 
 
 @cache

@@ -14,10 +14,12 @@ from sensecert.errors import InvalidRequestError, PipelineError
 from sensecert.pipeline.load import load_pipeline
 from sensecert.request import Request
 from sensecert.results import Change, Marginal, Reason
+from sensecert.rpc import wire
 from sensecert.service.server import Server
 from sensecert.service.settings import ServerSettings
 from sensecert.storage import read_certificate, write_certificate
-from tests.pipelines import SIGMA, SimulatedSampler, save_linear, save_manifest
+from sensecert.v1 import reasoning_pb2
+from tests.pipelines import SIGMA, SimulatedSampler, replace_in, save_linear, save_manifest
 
 BITS = "place = {0, ..., 3}\nbit = {0, 1}\nBit(place, bit!)\n"
 PARITY = BITS + "COUNT(p: Bit(p, 1)) % 2 = 0."
@@ -165,3 +167,11 @@ def test_a_server_gives_the_answer_and_its_explanation(tmp_path):
         asked = client.certify("bits", x, samples=2000, query="Bit(1, 0)")
     assert (found.answer[1], found.explanation.rival, asked.label) == ("Bit(1,1)", "1001", "false")
     assert faults_in(found, pipeline := load_pipeline(folder)) + faults_in(asked, pipeline) == []
+
+
+def test_an_answer_with_no_true_atom_survives_the_wire(tmp_path):
+    rules = BITS + "Both(place)\nBoth(p) <=> Bit(p, 1) ^ Bit(0, 1)."
+    replace_in(bits(tmp_path, rules) / "pipeline.toml", 'answer = "Bit"', 'answer = "Both"')
+    found = run(tmp_path, [-2, 2, 2, 2], samples=500)
+    assert (found.label, found.answer) == ("(none)", ())
+    assert wire.unpack(reasoning_pb2.Certificate(**wire.pack(found)), type(found)) == found
