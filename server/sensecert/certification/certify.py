@@ -11,6 +11,7 @@ from sensecert.certification.issuing import blank_certificate, issued
 from sensecert.certification.label.claim import LabelClaim
 from sensecert.certification.pacing import Pacer
 from sensecert.certification.proof import Proof
+from sensecert.certification.sticker.certify import against_sticker
 from sensecert.certification.stopping import plan_looks
 from sensecert.certification.world.claim import WorldClaim
 from sensecert.deadline import Stop
@@ -23,7 +24,7 @@ from sensecert.sampling.votes import Sampler
 from sensecert_reasoning.timing import attempt
 
 # The routine for each edit that a threat can name.
-_AGAINST: dict[str, Callable[[Draws, Request], Certificate]] = {}
+_AGAINST: dict[str, Callable[[Draws, Request], Certificate]] = {"sticker": against_sticker}
 
 
 def certify(pipeline: Pipeline, sampler: Sampler, given: Given, request: Request, stop: Stop) -> Certificate:

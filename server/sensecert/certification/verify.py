@@ -8,6 +8,7 @@ import numpy as np
 from sensecert.certification.evidence import Evidence, unpack
 from sensecert.certification.issuing.statement import misstated
 from sensecert.certification.label import verify as label
+from sensecert.certification.sticker import verify as sticker
 from sensecert.certification.world import verify as world
 from sensecert.inputs import Tensor
 from sensecert.pipeline.load import Pipeline
@@ -15,7 +16,9 @@ from sensecert.request import MAX_SAMPLES
 from sensecert.results import Certificate
 
 # For each edit that a threat can name, the faults of a certificate against it.
-_AGAINST: dict[str, Callable[[Certificate, Pipeline, Tensor | None], Iterator[str]]] = {}
+_AGAINST: dict[str, Callable[[Certificate, Pipeline, Tensor | None], Iterator[str]]] = {
+    "sticker": sticker.faults
+}
 
 
 def faults_in(certificate: Certificate, pipeline: Pipeline, x: Tensor | None = None) -> list[str]:
@@ -37,8 +40,10 @@ def faults_in(certificate: Certificate, pipeline: Pipeline, x: Tensor | None = N
 def unchecked_in(certificate: Certificate) -> list[str]:
     """What `certificate` claims that `faults_in` cannot check without the input."""
     c = certificate
+    if c.threat.sticker:
+        return [] if c.label is None else ["that the masked images give its labels"]
     verdicts = [c.certified, *(level.certified for level in c.levels)]
-    claims_a_path = c.threat.edit not in (None, "sticker") and any(verdicts)
+    claims_a_path = c.threat.edit and any(verdicts)
     return ["that its balls cover every edited image"] if claims_a_path else []
 
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import pairwise, product
 from pathlib import Path
 from typing import NamedTuple
@@ -23,6 +23,7 @@ MAX_MASKS = 512  # which make 131,328 pairs
 DEFAULT_CELLS = 6  # on each axis
 # A batch should stay in the cache, and be short enough to let another request in promptly.
 MAX_ROWS, MAX_BATCH_VALUES, MAX_BATCH_WEIGHTS = 63, 1 << 18, 1 << 25
+MAX_VOTES = 1 << 18  # in one call to a sampler
 
 Pairs = NDArray[np.intp]  # [passes, 2]: the two masks of each pass, which may be the same
 Grid = tuple[Sequence[int], Sequence[int]]  # where rows and columns are cut
@@ -33,7 +34,7 @@ class Mask(NamedTuple):
     columns: slice
 
     def __str__(self) -> str:
-        return " and ".join(f"{name} {s.start} to {s.stop - 1}" for name, s in self._asdict().items())
+        return f"[{', '.join(f'{name} {s.start} to {s.stop - 1}' for name, s in self._asdict().items())}]"
 
     def hides(self, size: int) -> tuple[slice, ...]:
         """The top left corners of the squares of this `size` that lie wholly under it."""
@@ -84,10 +85,21 @@ class Masking:
     def fill(self) -> float:
         return sum(self.spec.range or ()) / 2 if self.table.fill is None else self.table.fill
 
-    @property
+    @cached_property
     def choices(self) -> list[int]:
         """How many values each vote of a pass can have. A binary sensor casts one for each column."""
         return [n for s in self.sensors for n in ([len(s.names)] if s.categorical else [2] * len(s.names))]
+
+    @property
+    def places(self) -> NDArray[np.intp]:
+        """For each of the sensors' atoms, which of those votes is about it."""
+        starts = [i == 0 or not s.categorical for s in self.sensors for i in range(len(s.names))]
+        return np.cumsum([False, *starts[1:]])
+
+    @property
+    def most_pairs(self) -> int:
+        """How many passes a sampler may be asked for at once."""
+        return max(MAX_VOTES // len(self.choices), 1)
 
     def masks(self, size: int) -> Masks:
         """For a sticker of `size` pixels a side. They depend on nothing else, and their cover is checked."""
@@ -100,12 +112,9 @@ class Masking:
         grids = tuple((tuple(grid.rows), tuple(grid.columns)) for grid in self.table.grids)
         masks = _masks(height, width, size, max(size, self.table.size), grids)
         weights = sum(model.weights for model, _ in {(s.model, s.window) for s in self.sensors})
-        rows = min(
-            MAX_ROWS, len(masks), MAX_BATCH_VALUES // math.prod(shape), MAX_BATCH_WEIGHTS // (weights + 1)
-        )
-        return Masks(
-            masks, size, max(rows - 1, 0) | 1
-        )  # an odd number shares the pairs evenly among its rows
+        most = min(MAX_ROWS, MAX_BATCH_VALUES // math.prod(shape), MAX_BATCH_WEIGHTS // (weights + 1))
+        # Batches are fullest if their rows are odd in number, and nearly divide the masks.
+        return Masks(masks, size, math.ceil(len(masks) / math.ceil(len(masks) / max(most, 1))) | 1)
 
 
 def read_masking(manifest: Manifest, spec: InputSpec, sensors: tuple[Sensor, ...], path: Path) -> Masking:

@@ -4,7 +4,6 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Callable, Generator, Iterator
-from concurrent.futures import FIRST_EXCEPTION, wait
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -17,10 +16,12 @@ from sensecert.deadline import Stop
 from sensecert.errors import SensorError
 from sensecert.inputs import Tensor
 from sensecert.pipeline.load import Pipeline
+from sensecert.pipeline.masking import Masks, Pairs
 from sensecert.sampling.devices.cpu import Device
+from sensecert.sampling.masked import MaskedReader
 from sensecert.sampling.runner import Network, load_network
 from sensecert.sampling.tiling import Tiling
-from sensecert.sampling.votes import Votes
+from sensecert.sampling.votes import Ballots, Votes
 from sensecert.smoothing.noise import WORDS_A_VALUE, Noise, Words
 
 T = TypeVar("T")
@@ -32,6 +33,7 @@ class LocalSampler:
         self._pipeline, self.device = pipeline, device
         self._spare: list[Words] = []
         loaded = [load_network(pipeline, tiling, device) for tiling in Tiling.of(pipeline.sensors)]
+        self._masked = MaskedReader(pipeline, device, loaded)
         first_tiles = [replace(each, tiling=Tiling(each.tiling.tiles[:1])) for each in loaded]
         step = device.workers.start(self._measure_step(first_tiles)).result()
         # A draw with more tiles than suit one step takes several, so that other requests get their turn.
@@ -77,17 +79,10 @@ class LocalSampler:
                 yield  # with the memory given back, so that the next lane finds it in the cache
             return total
 
-        lanes = [workers.start(lane()) for _ in firsts[: workers.count]]
-        try:
-            while True:
-                done, running = wait(lanes, stop.remaining, FIRST_EXCEPTION)
-                totals = [each.result() for each in done]
-                if not running:
-                    return totals
-                stop.check()
-        finally:
-            for each in lanes:
-                each.cancel()
+        return workers.finish([lane() for _ in firsts[: workers.count]], stop)
+
+    def masked_votes(self, x: Tensor, masks: Masks, pairs: Pairs, stop: Stop) -> Ballots:
+        return self._masked.votes(x, masks, pairs, stop)
 
     def clean_votes(self, x: Tensor) -> Votes:
         """The sensors' answers with no noise. They certify nothing."""

@@ -38,6 +38,7 @@ class Network:
     fixed_batch: int | None  # the only size that its session takes
     obstacle: str | None  # why each draw must run alone, if it must
     narrowed: Narrowed | None = None
+    plain: "Network | None" = None  # the form that it was narrowed from
 
     @property
     def sensors(self) -> Sequence[Sensor]:
@@ -104,10 +105,10 @@ class Network:
         try:
             return rows, self.device.run(self.session, self.input, padded, names)
         except Exception as error:  # onnxruntime's errors share no other base, and their text names files
-            raise SensorError(f"{self.name} failed on a noisy copy of this input") from error
+            raise SensorError(f"{self.name} failed on an altered copy of this input") from error
 
 
-def load_network(pipeline: Pipeline, tiling: Tiling, device: Device) -> Network:
+def load_network(pipeline: Pipeline, tiling: Tiling, device: Device, *, narrowing: bool = True) -> Network:
     """The fastest form of the sensors' model that gives each of a few inputs the scores it has alone.
 
     The choice does not depend on any request's input, so all inputs meet the same function.
@@ -149,9 +150,9 @@ def load_network(pipeline: Pipeline, tiling: Tiling, device: Device) -> Network:
         )
 
     limits = sensors[0].window.source.range  # a gain only makes the values smaller
-    narrowed = narrow(proto, name, shape) if limits else None
+    narrowed = narrow(proto, name, shape) if limits and narrowing else None
     if narrowed and pipeline.smoothing.allows_narrowing(limits, narrowed.rotation[0].size):
-        trial = replace(network, narrowed=narrowed, shape=narrowed.shape)
+        trial = replace(network, narrowed=narrowed, shape=narrowed.shape, plain=network)
         return _tried(trial, narrowed.proto, probe, expected) or network
     return network
 

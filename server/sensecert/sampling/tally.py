@@ -17,21 +17,30 @@ def tally(sensor: Sensor, scores: ScoreArray) -> Any:
     """The votes [atoms] or [tiles, atoms], or with soft smoothing the sums of the probabilities."""
     if sensor.soft and not sensor.probabilities:
         scores = _probabilities(scores.astype(np.float64), categorical=sensor.categorical)
+    check_scores(sensor, scores)
+    if sensor.soft:
+        return scores.clip(0, 1).sum(axis=0, dtype=np.float64)
+    if sensor.categorical:
+        winners, cells = hard_votes(sensor, scores), scores[0].size
+        if cells > scores.shape[-1]:
+            winners += np.arange(0, cells, scores.shape[-1], like=scores)
+        return np.bincount(winners.ravel(), minlength=cells).reshape(scores.shape[1:])
+    return hard_votes(sensor, scores).sum(axis=0)
+
+
+def hard_votes(sensor: Sensor, scores: ScoreArray) -> Any:
+    """The column with the largest score, or for a binary sensor whether each column votes true."""
+    return scores.argmax(axis=-1) if sensor.categorical else scores > (0.5 if sensor.probabilities else 0)
+
+
+def check_scores(sensor: Sensor, scores: ScoreArray) -> None:
     if math.isnan(most := float(scores.max())):
-        raise SensorError(f"output {sensor.output!r} was NaN for a noisy copy of this input")
+        raise SensorError(f"output {sensor.output!r} was NaN for an altered copy of this input")
     # Rounding may take a softmax a little past 1. Anything more is a logit, which would always vote one way.
     if sensor.probabilities and (most > 1 + SLACK or scores.min() < -SLACK):
         raise SensorError(
             f"output {sensor.output!r} left [0, 1], though its scores are read as probabilities"
         )
-    if sensor.soft:
-        return scores.clip(0, 1).sum(axis=0, dtype=np.float64)
-    if sensor.categorical:
-        winners, cells = scores.argmax(axis=-1), scores[0].size
-        if cells > scores.shape[-1]:
-            winners += np.arange(0, cells, scores.shape[-1], like=scores)
-        return np.bincount(winners.ravel(), minlength=cells).reshape(scores.shape[1:])
-    return (scores > (0.5 if sensor.probabilities else 0)).sum(axis=0)
 
 
 def _probabilities(logits: ScoreArray, *, categorical: bool) -> Any:

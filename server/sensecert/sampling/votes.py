@@ -4,10 +4,16 @@ from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 
 from sensecert.deadline import Stop
 from sensecert.inputs import Tensor
+from sensecert.pipeline.masking import Masks, Pairs
 from sensecert_reasoning.arrays import Floats
+
+Ballots = NDArray[
+    np.int32
+]  # [passes, votes]: a column for a categorical sensor, and 0 or 1 for a binary atom
 
 
 @dataclass(frozen=True)
@@ -31,4 +37,8 @@ class Votes:
 class Sampler(Protocol):
     def count_votes(self, x: Tensor, draws: int, stop: Stop) -> Votes:
         """Votes on exactly `draws` copies of `x` under fresh Gaussian noise. Raises `StoppedError`."""
+        ...
+
+    def masked_votes(self, x: Tensor, masks: Masks, pairs: Pairs, stop: Stop) -> Ballots:
+        """The votes on `x` under each pair of masks, with no noise. Raises `StoppedError`."""
         ...

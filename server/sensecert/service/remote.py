@@ -3,25 +3,31 @@
 import json
 import math
 import time
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from queue import Empty, SimpleQueue
-from typing import Any
+from typing import Any, TypeVar
 
 import grpc
 import numpy as np
+from numpy.typing import NDArray
 
 from sensecert.deadline import Stop
 from sensecert.errors import OverloadedError, SensecertError, StoppedError, UnavailableError
 from sensecert.inputs import Tensor
 from sensecert.pipeline.load import Pipeline
+from sensecert.pipeline.masking import Masks, Pairs
 from sensecert.rpc import wire
 from sensecert.rpc.transport import REQUEST_ID, Tls, grpc_options, open_channel, translated
-from sensecert.sampling.votes import Votes
+from sensecert.sampling.votes import Ballots, Votes
 from sensecert.service.catalog import version_of
 from sensecert.service.metrics import Metrics
-from sensecert.v1.sensor_pb2 import SampleRequest, SampleResponse
+from sensecert.v1.sensor_pb2 import MaskRequest, SampleRequest, SampleResponse
 from sensecert.v1.sensor_pb2_grpc import SensorServiceStub
+
+Share = TypeVar("Share")
 
 # A frozen replica is given up sooner than a client would, since there are others to turn to.
 CHANNEL_OPTIONS = grpc_options(ping_seconds=1, patience_seconds=2) | {
@@ -69,25 +75,59 @@ class RemoteSampler:
 
     def count_votes(self, x: Tensor, draws: int, stop: Stop) -> Votes:
         """A share counts once, when its one reply arrives. A lost share is drawn again, with fresh noise."""
-        fanout = max(1, min(self.replicas.fanout, MAX_BYTES_IN_FLIGHT // x.nbytes))
         rounds = 1 if draws * self.seconds_a_draw < QUICK_SECONDS else ROUNDS
-        count, began = max(1, min(draws // MIN_SHARE, fanout * rounds)), time.monotonic()
-        unsent = [draws // count + (i < draws % count) for i in range(count)]
-        request = SampleRequest(digest=version_of(self.pipeline), input=wire.pack_tensor(x))
+        count, began = max(1, min(draws // MIN_SHARE, self._fanout(x) * rounds)), time.monotonic()
+        shares = [draws // count + (i < draws % count) for i in range(count)]
+        request = partial(SampleRequest, digest=version_of(self.pipeline), input=wire.pack_tensor(x))
+        replies = self._spread(
+            self.replicas.stub.Sample, lambda n: request(draws=n), shares, self._fanout(x), stop
+        )
+        votes = sum(
+            (self._checked(reply, share) for share, reply in replies), Votes.none(len(self.pipeline.atoms))
+        )
+        self.seconds_a_draw = min(self.seconds_a_draw, (time.monotonic() - began) / draws)
+        return votes
+
+    def masked_votes(self, x: Tensor, masks: Masks, pairs: Pairs, stop: Stop) -> Ballots:
+        """Each share is a run of whole batches."""
+        batches, fanout, choices = masks.batches(pairs), self._fanout(x), self.pipeline.masking.choices
+        count = max(1, min(len(pairs) // MIN_SHARE, len(batches), fanout))
+        shares = [share[share >= 0] for share in np.array_split(batches, count)]
+        ballots = np.empty((len(pairs), len(choices)), np.int32)
+
+        def request(share: NDArray[np.intp]) -> MaskRequest:
+            version, numbers = version_of(self.pipeline), pairs[share].ravel().tolist()
+            return MaskRequest(digest=version, input=wire.pack_tensor(x), sticker=masks.size, pairs=numbers)
+
+        for share, reply in self._spread(self.replicas.stub.Mask, request, shares, fanout, stop):
+            votes, limits = np.array(reply.votes), np.tile(choices, len(share))
+            if len(votes) != len(limits) or not ((votes >= 0) & (votes < limits)).all():
+                raise UnavailableError(
+                    "a sensor replica's votes do not match the masks that it was asked for"
+                )
+            ballots[share] = votes.reshape(len(share), -1)
+        return ballots
+
+    def _fanout(self, x: Tensor) -> int:
+        return max(1, min(self.replicas.fanout, MAX_BYTES_IN_FLIGHT // x.nbytes))
+
+    def _spread(
+        self, method: Any, request: Callable[[Share], Any], shares: Sequence[Share], fanout: int, stop: Stop
+    ) -> list[tuple[Share, Any]]:
+        """Each share with its one reply. A share that is lost is sent again."""
         metadata = ((REQUEST_ID, stop.request_id),) if stop.request_id else ()
-        running: dict[Any, int] = {}
+        unsent, outage = list(shares), _Outage()
+        replies: list[tuple[Share, Any]] = []
+        running: dict[Any, Share] = {}
         finished: SimpleQueue[Any] = SimpleQueue()
-        votes = Votes.none(len(self.pipeline.atoms))
-        outage = _Outage()
         try:
             while unsent or running:
                 stop.check()
                 while unsent and len(running) < fanout and outage.allows_a_call():
-                    request.draws = unsent.pop()
                     # The stop is checked here; the replica's deadline only matters if this process dies.
                     timeout = None if stop.remaining is None else stop.remaining * 2 + 1
-                    call = self.replicas.stub.Sample.future(request, timeout=timeout, metadata=metadata)
-                    running[call] = request.draws
+                    call = method.future(request(unsent[-1]), timeout=timeout, metadata=metadata)
+                    running[call] = unsent.pop()
                     call.add_done_callback(finished.put)
                 try:
                     call = finished.get(timeout=min(POLL, stop.remaining or POLL))
@@ -102,17 +142,16 @@ class RemoteSampler:
                         raise outage.error()
                 else:
                     with translated():
-                        votes += self._checked(call.result(), share)
+                        replies.append((share, call.result()))
                     outage = _Outage()
         except StoppedError:
-            if outage.failures and not votes.draws and not running and not stop.cancelled:
+            if outage.failures and not replies and not running and not stop.cancelled:
                 raise outage.error() from None
             raise
         finally:
             for call in running:
                 call.cancel()
-        self.seconds_a_draw = min(self.seconds_a_draw, (time.monotonic() - began) / draws)
-        return votes
+        return replies
 
     def _checked(self, reply: SampleResponse, share: int) -> Votes:
         counts = np.array(reply.votes)

@@ -1,11 +1,16 @@
 """The sensor service: it counts votes, and keeps no state."""
 
+from functools import partial
+
+import numpy as np
+
+from sensecert.errors import InvalidRequestError
 from sensecert.request import check_draws
 from sensecert.rpc import wire
 from sensecert.service.calls.handling import Call, Calls, Handler
 from sensecert.service.catalog import Catalog
 from sensecert.service.metrics import Metrics
-from sensecert.v1.sensor_pb2 import SampleRequest, SampleResponse
+from sensecert.v1.sensor_pb2 import MaskRequest, MaskResponse, SampleRequest, SampleResponse
 
 SERVICE = "sensecert.v1.SensorService"
 
@@ -27,4 +32,22 @@ def sensor_methods(catalog: Catalog, calls: Calls, metrics: Metrics) -> dict[str
         call.notes.update(pipeline=served.pipeline.name, draws=votes.draws)
         return SampleResponse(votes=votes.counts.tolist(), draws=votes.draws)
 
-    return {"Sample": calls.unary("Sample", SampleRequest, sample)}
+    def mask(request: MaskRequest, call: Call) -> MaskResponse:
+        served = catalog.with_version(request.digest)
+        pipeline, most = served.pipeline, served.pipeline.masking.most_pairs
+        masks, (count, odd) = pipeline.masking.masks(request.sticker), divmod(len(request.pairs), 2)
+        if odd or not 0 < count <= most or not 0 <= min(request.pairs) <= max(request.pairs) < len(masks):
+            raise InvalidRequestError(f"pairs must be from 1 to {most:,} pairs of numbers below {len(masks)}")
+        x, pairs = (
+            pipeline.input.decode(wire.unpack_tensor(request.input)),
+            np.reshape(list(request.pairs), (-1, 2)),
+        )
+        ballots = served.sampler.masked_votes(x, masks, pairs, call.stop)
+        metrics.draws.labels(pipeline.name).inc(count)
+        call.notes.update(pipeline=pipeline.name, draws=count)
+        return MaskResponse(votes=ballots.ravel().tolist())
+
+    return {
+        "Sample": calls.unary("Sample", SampleRequest, sample),
+        "Mask": calls.unary("Mask", MaskRequest, partial(calls.work, mask)),
+    }

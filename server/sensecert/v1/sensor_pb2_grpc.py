@@ -41,6 +41,11 @@ class SensorServiceStub:
                 request_serializer=sensecert_dot_v1_dot_sensor__pb2.SampleRequest.SerializeToString,
                 response_deserializer=sensecert_dot_v1_dot_sensor__pb2.SampleResponse.FromString,
                 _registered_method=True)
+        self.Mask = channel.unary_unary(
+                '/sensecert.v1.SensorService/Mask',
+                request_serializer=sensecert_dot_v1_dot_sensor__pb2.MaskRequest.SerializeToString,
+                response_deserializer=sensecert_dot_v1_dot_sensor__pb2.MaskResponse.FromString,
+                _registered_method=True)
 
 
 class SensorServiceServicer:
@@ -55,6 +60,13 @@ class SensorServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Mask(self, request, context):
+        """Runs masked copies of an image with no noise, for a certificate against a sticker. It fails as Sample does.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_SensorServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -62,6 +74,11 @@ def add_SensorServiceServicer_to_server(servicer, server):
                     servicer.Sample,
                     request_deserializer=sensecert_dot_v1_dot_sensor__pb2.SampleRequest.FromString,
                     response_serializer=sensecert_dot_v1_dot_sensor__pb2.SampleResponse.SerializeToString,
+            ),
+            'Mask': grpc.unary_unary_rpc_method_handler(
+                    servicer.Mask,
+                    request_deserializer=sensecert_dot_v1_dot_sensor__pb2.MaskRequest.FromString,
+                    response_serializer=sensecert_dot_v1_dot_sensor__pb2.MaskResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -93,6 +110,33 @@ class SensorService:
             '/sensecert.v1.SensorService/Sample',
             sensecert_dot_v1_dot_sensor__pb2.SampleRequest.SerializeToString,
             sensecert_dot_v1_dot_sensor__pb2.SampleResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Mask(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/sensecert.v1.SensorService/Mask',
+            sensecert_dot_v1_dot_sensor__pb2.MaskRequest.SerializeToString,
+            sensecert_dot_v1_dot_sensor__pb2.MaskResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -37,6 +37,8 @@ class SensorServiceStub:
     def __new__(cls, channel: _aio.Channel) -> SensorServiceAsyncStub: ...
     Sample: _grpc.UnaryUnaryMultiCallable[_sensor_pb2.SampleRequest, _sensor_pb2.SampleResponse]
     """Fails with ABORTED, before any draw, if this replica has no pipeline with that digest, or samples by another method."""
+    Mask: _grpc.UnaryUnaryMultiCallable[_sensor_pb2.MaskRequest, _sensor_pb2.MaskResponse]
+    """Runs masked copies of an image with no noise, for a certificate against a sticker. It fails as Sample does."""
 
 @_typing.type_check_only
 class SensorServiceAsyncStub(SensorServiceStub):
@@ -47,6 +49,8 @@ class SensorServiceAsyncStub(SensorServiceStub):
     def __init__(self, channel: _aio.Channel) -> None: ...
     Sample: _aio.UnaryUnaryMultiCallable[_sensor_pb2.SampleRequest, _sensor_pb2.SampleResponse]  # type: ignore[assignment]
     """Fails with ABORTED, before any draw, if this replica has no pipeline with that digest, or samples by another method."""
+    Mask: _aio.UnaryUnaryMultiCallable[_sensor_pb2.MaskRequest, _sensor_pb2.MaskResponse]  # type: ignore[assignment]
+    """Runs masked copies of an image with no noise, for a certificate against a sticker. It fails as Sample does."""
 
 class SensorServiceServicer(metaclass=_abc_1.ABCMeta):
     """Runs a pipeline's sensors under Gaussian noise, for the reasoning service. Replicas keep no state and seed
@@ -60,5 +64,13 @@ class SensorServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_sensor_pb2.SampleResponse, _abc.Awaitable[_sensor_pb2.SampleResponse]]:
         """Fails with ABORTED, before any draw, if this replica has no pipeline with that digest, or samples by another method."""
+
+    @_abc_1.abstractmethod
+    def Mask(
+        self,
+        request: _sensor_pb2.MaskRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_sensor_pb2.MaskResponse, _abc.Awaitable[_sensor_pb2.MaskResponse]]:
+        """Runs masked copies of an image with no noise, for a certificate against a sticker. It fails as Sample does."""
 
 def add_SensorServiceServicer_to_server(servicer: SensorServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

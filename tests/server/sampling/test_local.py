@@ -119,5 +119,8 @@ def test_closed_workers_refuse_work_instead_of_hanging():
 def test_a_model_that_fails_on_some_draws_fails_the_request(tmp_path):
     nodes = [("Cast", "x", "i", {"to": TensorProto.INT64}), ("Gather", "table i", "y")]
     folder = graph(tmp_path, nodes, table=np.arange(9, dtype=np.float32))
-    with Certifier(folder) as certifier, pytest.raises(SensorError, match=r"^m\.onnx failed on a noisy copy"):
+    with (
+        Certifier(folder) as certifier,
+        pytest.raises(SensorError, match=r"^m\.onnx failed on an altered copy"),
+    ):
         certifier.certify(at(8.5))

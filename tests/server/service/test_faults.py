@@ -78,7 +78,7 @@ def test_replicas_share_one_certificates_draws(plane):
     assert min(drawn) > 40_000
 
 
-@pytest.mark.parametrize(("quick_seconds", "shares"), [(60, 8), (0, 24)])
+@pytest.mark.parametrize(("quick_seconds", "shares"), [(1e6, 8), (0, 24)])
 def test_quick_work_goes_out_in_one_round_of_shares(plane, monkeypatch, quick_seconds, shares):
     monkeypatch.setattr("sensecert.service.remote.QUICK_SECONDS", quick_seconds)
     with Server(ServerSettings((plane,), "sensor", port=0, metrics_port=0)) as replica:

@@ -5,13 +5,14 @@ import os
 import threading
 import time
 import weakref
-from collections.abc import Generator
-from concurrent.futures import Future
+from collections.abc import Generator, Iterable
+from concurrent.futures import FIRST_EXCEPTION, Future, wait
 from dataclasses import dataclass, field
 from pathlib import Path
 from queue import PriorityQueue
 from typing import Any, TypeVar
 
+from sensecert.deadline import Stop
 from sensecert.errors import SetupError
 
 T = TypeVar("T")
@@ -52,6 +53,20 @@ class Workers:
             raise SetupError(_CLOSED)
         self._ready.put(turn := _Turn(time.monotonic(), task))
         return turn.future
+
+    def finish(self, tasks: Iterable[Generator[None, None, T]], stop: Stop) -> list[T]:
+        """Run `tasks` and wait for their results, in any order. If one fails, the others are dropped."""
+        futures = [self.start(task) for task in tasks]
+        try:
+            while True:
+                done, running = wait(futures, stop.remaining, FIRST_EXCEPTION)
+                results = [each.result() for each in done]
+                if not running:
+                    return results
+                stop.check()
+        finally:
+            for each in futures:
+                each.cancel()
 
 
 def _work(ready: PriorityQueue[_Turn]) -> None:
