@@ -26,6 +26,7 @@ nav:
       - proofs/certificate.md
       - proofs/markov-logic.md
       - proofs/worlds.md
+      - proofs/paths.md
       - proofs/stickers.md
       - proofs/soft-logic.md
   - results.md

@@ -3,16 +3,16 @@ from pathlib import Path
 
 import click
 
-from benchmarks import latency, load, reasoning, sampling, soft, worlds
+from benchmarks import latency, load, reasoning, sampling, soft, threats, worlds
 from benchmarks.workloads import WORKLOADS
 
-PARTS = [*WORKLOADS, "latency", "load", "reasoning", "soft", "worlds"]
+PARTS = [*WORKLOADS, "latency", "load", "reasoning", "soft", "threats", "worlds"]
 FILE = click.Path(exists=True, path_type=Path)
 
 
 @click.command()
 @click.argument("parts", nargs=-1, type=click.Choice(PARTS))
-@click.option("--images", type=FILE, help="Labelled road signs for the latency part; by default, drawn ones.")
+@click.option("--images", type=FILE, help="Labelled road signs for latency and threats; by default, drawn.")
 @click.option("--count", default=400, help="How many of them to use.")
 @click.option("--votes", type=FILE, help="The road-sign vote counts of the paper's authors.")
 @click.option(
@@ -34,6 +34,8 @@ def main(
             reasoning.run(votes)
         if "soft" in chosen:
             soft.run()
+        if "threats" in chosen:
+            threats.run(images, count)
         if "worlds" in chosen:
             worlds.run(root)
 

@@ -14,10 +14,22 @@ from benchmarks.measuring import median_seconds, table
 from sensecert import Certifier, Client
 from sensecert.datasets import load_dataset
 from sensecert.demo.signs import PAINTERS, draw_sign
+from sensecert.pipeline.load import Pipeline
 from tests.processes import COMMAND, serving
 
 PIPELINE = "roadsign"
 PERCENTILES = (50, 95, 99)
+
+
+def signs(pipeline: Pipeline, images: Path | None, count: int) -> list[tuple[np.ndarray, str]]:
+    """Some inputs with their labels: a seeded choice of the `images`, or drawn ones."""
+    rng = np.random.default_rng(0)
+    if images:
+        dataset = load_dataset(images, pipeline.input, pipeline.classes)
+        rows = rng.permutation(len(dataset))[:count]
+        return [(dataset.input(row), dataset.label(row)) for row in rows]
+    drawn = ((rng.choice(list(PAINTERS)), rng.uniform(0.1, 1)) for _ in range(count))
+    return [(pipeline.input.decode(draw_sign(name, light)), name) for name, light in drawn]
 
 
 def timed(ask: Callable, inputs: Sequence) -> tuple[list, list[float]]:
@@ -119,13 +131,7 @@ def run(root: Path, images: Path | None, count: int) -> None:
         Client(service.address) as client,
         Client(reasoning.address) as apart,
     ):
-        pipeline, rng = certifier.pipeline, np.random.default_rng(0)
-        if images:
-            dataset = load_dataset(images, pipeline.input, pipeline.classes)
-            inputs = [dataset.input(row) for row in rng.permutation(len(dataset))[:count]]
-        else:
-            drawn = (draw_sign(rng.choice(list(PAINTERS)), rng.uniform(0.1, 1)) for _ in range(count))
-            inputs = [pipeline.input.decode(image) for image in drawn]
+        inputs = [x for x, _ in signs(certifier.pipeline, images, count)]
         table("What an interface adds", ["", "median ms"], overheads(certifier, client, apart, root))
         title = f"{len(inputs)} {'photographs' if images else 'drawn signs'}"
         table(

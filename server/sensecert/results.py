@@ -110,6 +110,20 @@ class Level:
 
 
 @dataclass(frozen=True)
+class Ball:
+    """Fresh votes around one edit of the input. Such balls together cover every edit that a threat allows.
+
+    Its intervals share `alpha` in the same proportions as the certificate's own readings and pools.
+    """
+
+    edit: tuple[float, ...]  # the degrees, the gain, or the pixels down and to the right
+    reaches: tuple[float, ...]  # the L2 radius that it proves for the label and for each level, or 0
+    draws: int
+    votes: tuple[float, ...]  # for each sensed atom
+    alpha: float
+
+
+@dataclass(frozen=True)
 class InputRadius:
     """How far one of several named inputs may move, if the others stay as they are."""
 
@@ -168,6 +182,7 @@ class Certificate:
     grey_levels: float | None = None  # for an image, `radius` as a root-mean-square change in levels of 255
     statement: str = ""  # what it holds against and which predictor it is about, in plain words
     refusal: str | None = None  # why the label is not certified against the edit that the threat names
+    balls: tuple[Ball, ...] = ()  # the evidence against a turn, a gain or a shift
 
 
 @dataclass(frozen=True)

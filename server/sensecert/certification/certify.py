@@ -1,6 +1,6 @@
 """The one certification routine. The library, the CLI and the service differ only in the sampler."""
 
-from collections.abc import Callable
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -10,34 +10,40 @@ from sensecert.certification.draws import Draws
 from sensecert.certification.issuing import blank_certificate, issued
 from sensecert.certification.label.claim import LabelClaim
 from sensecert.certification.pacing import Pacer
+from sensecert.certification.path.covering import AT_INPUT, along
+from sensecert.certification.path.edits import path_of
 from sensecert.certification.proof import Proof
 from sensecert.certification.sticker.certify import against_sticker
 from sensecert.certification.stopping import plan_looks
 from sensecert.certification.world.claim import WorldClaim
 from sensecert.deadline import Stop
-from sensecert.errors import InvalidRequestError
 from sensecert.inputs import Given
 from sensecert.pipeline.load import Pipeline
 from sensecert.request import Request
 from sensecert.results import Certificate
 from sensecert.sampling.votes import Sampler
+from sensecert.threat import EVERY_SENSOR
 from sensecert_reasoning.timing import attempt
-
-# The routine for each edit that a threat can name.
-_AGAINST: dict[str, Callable[[Draws, Request], Certificate]] = {"sticker": against_sticker}
 
 
 def certify(pipeline: Pipeline, sampler: Sampler, given: Given, request: Request, stop: Stop) -> Certificate:
     """Certify within a radius, or against the edit that the request's threat names."""
     draws, edit = Draws(pipeline, sampler, given, stop), request.threat.edit
-    if edit and edit not in _AGAINST:
-        raise InvalidRequestError(f"{edit} cannot be certified yet")
-    routine = _AGAINST[edit] if edit else _within_radius
+    routine = against_sticker if edit == "sticker" else _along_path if edit else _within_radius
     return issued(routine(draws, request), draws)
 
 
-def _within_radius(draws: Draws, request: Request) -> Certificate:
-    """With probability 1 - alpha, the label holds for every input within the radius.
+def _along_path(draws: Draws, request: Request) -> Certificate:
+    """With probability 1 - alpha, a certified label holds for every turn, gain or shift that is allowed."""
+    path = None if draws.x is None else path_of(draws.pipeline, draws.x, request.threat)
+    plain = replace(request, threat=EVERY_SENSOR, radius=0.0, samples=math.ceil(request.samples / 2))
+    with draws.stop.reasoning():
+        claim = claim_for(draws.pipeline, plain)
+    return along(path, _within_radius(draws, plain, share=AT_INPUT), claim, draws, request)
+
+
+def _within_radius(draws: Draws, request: Request, share: float = 1.0) -> Certificate:
+    """With probability 1 - share * alpha, the label holds for every input within the radius.
 
     Alpha is split among the looks, and at each look among the ends of all intervals, before the draws that
     they bound. So the guarantee survives any choice of label, and of the look to stop at.
@@ -46,7 +52,7 @@ def _within_radius(draws: Draws, request: Request) -> Certificate:
     with stop.reasoning():
         claim = claim_for(pipeline, request)
     plan = plan_looks(request, pipeline.smoothing, has_deadline=stop.remaining is not None)
-    levels = _split_alpha(claim, draws, plan.pilot, request.alpha)
+    levels = _split_alpha(claim, draws, plan.pilot, share * request.alpha)
     pacer = Pacer(claim, draws, plan.looks, levels)
     proof = pacer.draw_until(request.radius)
     findings = claim.findings(proof, pacer.budget, stop, out_of_time=draws.out_of_time)

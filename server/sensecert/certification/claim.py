@@ -36,6 +36,9 @@ class Claim(Protocol[P]):
 
     def prove(self, votes: Votes, levels: Levels) -> P: ...
 
+    def at_levels(self, proof: P) -> list[Proof]:
+        """What the same evidence proves at each level of the hierarchy."""
+
     def within_reach(self, proof: P, radius: float, budget: Budget) -> bool:
         """Whether the whole budget could still prove `radius`. It decides only when sampling stops."""
 

@@ -39,6 +39,11 @@ class Levels:
     high: Floats
     pools: Mapping[Pool, Floats] = field(default_factory=dict)
 
+    @property
+    def ends(self) -> Floats:
+        """Every level, so their sum is all the alpha that they spend."""
+        return np.concatenate([self.low, self.high, *self.pools.values()])
+
     def __mul__(self, share: float) -> "Levels":
         pools = {pool: ends * share for pool, ends in self.pools.items()}
         return Levels(self.low * share, self.high * share, pools)

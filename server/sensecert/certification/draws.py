@@ -1,7 +1,7 @@
 """One request's draws, with their count and their time."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from sensecert.deadline import Stop
@@ -32,6 +32,14 @@ class Draws:
             if count and self.x is not None and not self.out_of_time:
                 votes = self.sampler.count_votes(self.x, count, self.stop)
         self.count += votes.draws
+        return votes
+
+    def take_at(self, inputs: Sequence[Tensor], counts: Sequence[int]) -> list[Votes]:
+        """Votes on so many fresh draws around each of some other inputs. Empty if time runs out."""
+        votes = []
+        with self.sampling():
+            votes = self.sampler.count_votes_at(inputs, counts, self.stop)
+        self.count += sum(each.draws for each in votes)
         return votes
 
     @contextmanager

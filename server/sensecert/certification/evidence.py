@@ -16,6 +16,7 @@ from sensecert.certification.confidence import (
     confidence_intervals,
     share_out,
 )
+from sensecert.request import MAX_SAMPLES
 from sensecert.results import Reading
 from sensecert.sampling.votes import Votes
 from sensecert.smoothing.gaussian import METHOD, Gaussian
@@ -90,6 +91,17 @@ class Evidence:
     def _count(self, pool: Pool) -> float:
         # Only the votes that a forecast supposes can exceed the draws.
         return min(float(self.votes.counts[list(pool)].sum()), float(self.votes.draws))
+
+
+def miscounted(sensing: Sensing, votes: Votes) -> str | None:
+    """Why no draws could have given these votes, if that is so."""
+    counts = votes.counts
+    whole = sensing.soft | (counts == counts.round())
+    if not (0 <= votes.draws <= MAX_SAMPLES and (whole & (counts >= 0) & (counts <= votes.draws)).all()):
+        return "its votes are not counts out of its draws"
+    if any(counts[group].sum() != votes.draws for group in sensing.groups):
+        return "a categorical sensor's votes do not add up to the draws"
+    return None
 
 
 def unpack(readings: Sequence[Reading], draws: int, pools: Sequence[Reading] = ()) -> tuple[Votes, Levels]:

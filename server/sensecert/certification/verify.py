@@ -1,24 +1,23 @@
 """Recomputing a stored certificate from its counts, without running the sensors."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from math import fsum
 
 import numpy as np
 
-from sensecert.certification.evidence import Evidence, unpack
+from sensecert.certification.certify import claim_for
+from sensecert.certification.evidence import Evidence, miscounted, unpack
 from sensecert.certification.issuing.statement import misstated
 from sensecert.certification.label import verify as label
+from sensecert.certification.path import verify as path
+from sensecert.certification.path.edits import path_of
 from sensecert.certification.sticker import verify as sticker
 from sensecert.certification.world import verify as world
+from sensecert.errors import InvalidRequestError
 from sensecert.inputs import Tensor
 from sensecert.pipeline.load import Pipeline
-from sensecert.request import MAX_SAMPLES
+from sensecert.request import MAX_SAMPLES, Request
 from sensecert.results import Certificate
-
-# For each edit that a threat can name, the faults of a certificate against it.
-_AGAINST: dict[str, Callable[[Certificate, Pipeline, Tensor | None], Iterator[str]]] = {
-    "sticker": sticker.faults
-}
 
 
 def faults_in(certificate: Certificate, pipeline: Pipeline, x: Tensor | None = None) -> list[str]:
@@ -32,8 +31,8 @@ def faults_in(certificate: Certificate, pipeline: Pipeline, x: Tensor | None = N
         return [
             f"it is for the pipeline {c.digest} at sigma {c.sigma}, not {pipeline.digest} at {pipeline.sigma}"
         ]
-    edit = c.threat.edit
-    faults = list(_AGAINST[edit](c, pipeline, x)) if edit else _faults_within_radius(c, pipeline)
+    under_edit = sticker.faults if c.threat.edit == "sticker" else _faults_along_path
+    faults = list(under_edit(c, pipeline, x)) if c.threat.edit else _faults_within_radius(c, pipeline)
     return faults or list(misstated(c, pipeline))
 
 
@@ -47,22 +46,32 @@ def unchecked_in(certificate: Certificate) -> list[str]:
     return ["that its balls cover every edited image"] if claims_a_path else []
 
 
+def _faults_along_path(c: Certificate, pipeline: Pipeline, x: Tensor | None) -> Iterator[str]:
+    if faults := _faults_within_radius(path.at_input(c), pipeline):
+        yield from faults
+        return
+    try:
+        edits = None if x is None else path_of(pipeline, x, c.threat)
+    except InvalidRequestError as error:
+        yield f"its threat does not fit this pipeline: {error}"
+        return
+    yield from path.unproved(c, pipeline, claim_for(pipeline, Request(query=c.query)), edits)
+
+
 def _faults_within_radius(c: Certificate, pipeline: Pipeline) -> list[str]:
     if tuple(reading.atom for reading in c.readings) != pipeline.atoms:
         return ["its readings are not of the pipeline's atoms, in order"]
     votes, levels = unpack(c.readings, c.draws, c.pools)
-    counts, spent = votes.counts, np.concatenate([levels.low, levels.high, *levels.pools.values()])
-    whole = pipeline.soft | (counts == counts.round())
-    if not (0 <= c.draws <= c.samples <= MAX_SAMPLES and (whole & (counts >= 0) & (counts <= c.draws)).all()):
+    if not c.draws <= c.samples <= MAX_SAMPLES:
         return ["its votes are not counts out of its draws"]
-    if any(counts[group].sum() != c.draws for group in pipeline.groups):
-        return ["a categorical sensor's votes do not add up to the draws"]
+    if fault := miscounted(pipeline, votes):
+        return [fault]
     if not all(
         pool and any(g.start <= pool[0] <= pool[-1] < g.stop for g in pipeline.groups)
         for pool in levels.pools
     ):
         return ["one of its pools is not a set of one categorical sensor's atoms"]
-    if not (spent.min() > 0 and fsum(spent) <= c.alpha < 1):
+    if not (levels.ends.min() > 0 and fsum(levels.ends) <= c.alpha < 1):
         return [f"its intervals do not keep within its alpha of {c.alpha}"]
     if not 0 <= c.radius < np.inf:
         return [f"its radius is {c.radius}"]

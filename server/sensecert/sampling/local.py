@@ -2,11 +2,13 @@
 
 import math
 import time
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from itertools import accumulate
 from typing import Any, TypeVar
 
 import numpy as np
@@ -23,9 +25,11 @@ from sensecert.sampling.runner import Network, load_network
 from sensecert.sampling.tiling import Tiling
 from sensecert.sampling.votes import Ballots, Votes
 from sensecert.smoothing.noise import WORDS_A_VALUE, Noise, Words
+from sensecert_reasoning.arrays import Floats
 
 T = TypeVar("T")
-Centres = list[tuple[NDArray[Any], list[Network]]]
+Centres = list[tuple[NDArray[Any], list[Network]]]  # points [inputs, tiles, ...], and their readers
+Runs = list[tuple[int, slice]]  # the inputs in a batch, each with its rows
 
 
 class LocalSampler:
@@ -42,9 +46,17 @@ class LocalSampler:
         self.batch = step // max(len(network.tiling) for network in self.networks)
 
     def count_votes(self, x: Tensor, draws: int, stop: Stop) -> Votes:
-        zeros = partial(self.device.xp.zeros, len(self._pipeline.atoms))
-        counts = self.sample(x, draws, stop, zeros, Network.add_votes)
-        return Votes(self.device.to_host(sum(counts)), draws)
+        return self.count_votes_at([x], [draws], stop)[0]
+
+    def count_votes_at(self, inputs: Sequence[Tensor], draws: Sequence[int], stop: Stop) -> list[Votes]:
+        """The inputs share batches, so few draws for each cost no more than as many for one."""
+
+        def add(network: Network, noisy: Tensor, runs: Runs, counts: Floats) -> None:
+            network.add_votes_by_run(noisy, [(rows, counts[index]) for index, rows in runs])
+
+        zeros = partial(self.device.xp.zeros, (len(inputs), len(self._pipeline.atoms)))
+        counts = self.device.to_host(sum(self._spread(inputs, draws, stop, zeros, add)))
+        return list(map(Votes, counts, draws))
 
     def sample(
         self,
@@ -59,7 +71,23 @@ class LocalSampler:
         `start` makes an empty total. `add` gets a network, a batch [draws, tiles, ...], its draws before
         padding and the total. The tiles of one draw have the same noise.
         """
-        workers, centres = self.device.workers, self._centres(x, self._readers)
+
+        def add_run(network: Network, noisy: Tensor, runs: Runs, total: T) -> None:
+            add(network, noisy, runs[0][1].stop, total)
+
+        return self._spread([x], [draws], stop, start, add_run)
+
+    def _spread(
+        self,
+        inputs: Sequence[Tensor],
+        counts: Sequence[int],
+        stop: Stop,
+        start: Callable[[], T],
+        add: Callable[[Network, Tensor, Runs, T], None],
+    ) -> list[T]:
+        """The draws of all the inputs stand in one line, which is cut into batches."""
+        workers, centres = self.device.workers, self._centres(inputs, self._readers, stop)
+        edges, draws = list(accumulate(counts, initial=0)), sum(counts)
         # Equal batches, as many for each worker, so that all finish together.
         rounds = math.ceil(draws / (self.batch * workers.count))
         batch = self.batch if self.device.one_shape else math.ceil(draws / (rounds * workers.count))
@@ -70,12 +98,13 @@ class LocalSampler:
             noise, total = self._noise(), start()
             for first in unclaimed:
                 rows = min(batch, draws - first)
-                batches = self._perturb(centres, batch if self.device.one_shape else rows, noise)
+                runs = _runs(edges, first, first + rows)
+                batches = self._perturb(centres, runs, batch if self.device.one_shape else rows, noise)
                 for later, (network, noisy) in enumerate(batches):
                     if later:
                         yield
                     stop.check()
-                    add(network, noisy, rows, total)
+                    add(network, noisy, runs, total)
                 yield  # with the memory given back, so that the next lane finds it in the cache
             return total
 
@@ -91,18 +120,29 @@ class LocalSampler:
             network.add_votes(self.device.xp.asarray(network.project(x)[None], np.float32), 1, counts)
         return Votes(self.device.to_host(counts), 1)
 
-    def _centres(self, x: Tensor, readers: list[list[Network]]) -> Centres:
-        snap, xp = self._pipeline.smoothing.snap, self.device.xp
-        return [(xp.asarray(snap(each[0].project(x))), each) for each in readers]
+    def _centres(self, inputs: Sequence[Tensor], readers: list[list[Network]], stop: Stop) -> Centres:
+        def centre(network: Network, x: Tensor) -> NDArray[Any]:
+            stop.check()
+            return self._pipeline.smoothing.snap(network.project(x))
+
+        xp = self.device.xp
+        return [(xp.asarray(np.array([centre(each[0], x) for x in inputs])), each) for each in readers]
 
     def _noise(self) -> Noise:
         return Noise(self._pipeline.smoothing, self.device.entropy(), self.device.xp)
 
-    def _perturb(self, centres: Centres, rows: int, noise: Noise) -> Iterator[tuple[Network, Tensor]]:
+    def _perturb(
+        self, centres: Centres, runs: Runs, rows: int, noise: Noise
+    ) -> Iterator[tuple[Network, Tensor]]:
         """A noisy batch for each network. They may share noise, as the union bound needs no independence."""
-        memory = self._memory(WORDS_A_VALUE * rows * max(centre.size for centre, _ in centres))
-        for centre, networks in centres:
-            noisy = noise.around(centre, rows, memory, tiles=len(centre))
+        memory = self._memory(WORDS_A_VALUE * rows * max(points[0].size for points, _ in centres))
+        chosen: Any = slice(runs[0][0], runs[0][0] + 1)
+        if len(runs) > 1:  # the input of each row, and the first for the padding
+            chosen = self.device.xp.zeros(rows, np.intp)
+            for index, run in runs:
+                chosen[run] = index
+        for points, networks in centres:
+            noisy = noise.around_each(points[chosen], rows, memory, tiles=points.shape[1])
             for network in networks:
                 yield network, noisy
         self._spare.append(memory)
@@ -120,12 +160,12 @@ class LocalSampler:
         x = np.zeros(self._pipeline.input.shape, np.float32)
         for network in networks:
             x.put(network.tiling.places, network.tiling.probe()[0] / network.sensors[0].gain)
-        centres, noise = self._centres(x, _by_what_they_read(networks)), self._noise()
+        centres, noise = self._centres([x], _by_what_they_read(networks), Stop()), self._noise()
 
         def seconds(rows: int) -> float:
             start = time.perf_counter()
             counts = self.device.xp.zeros(len(self._pipeline.atoms))
-            for network, noisy in self._perturb(centres, rows, noise):
+            for network, noisy in self._perturb(centres, [(0, slice(rows))], rows, noise):
                 try:
                     network.add_votes(noisy, rows, counts)
                 except SensorError as error:
@@ -133,7 +173,7 @@ class LocalSampler:
                         return math.inf
             return (time.perf_counter() - start) / len(networks)
 
-        width = max(centre.size for centre, _ in centres)
+        width = max(points.size for points, _ in centres)
         shortest, longest = self.device.step_seconds
         rows = max(self.device.min_batch, *(network.rows_a_run or 1 for network in networks))
         step = min(seconds(rows) for _ in range(2))
@@ -145,6 +185,14 @@ class LocalSampler:
                 break
             rows, step = 2 * rows, doubled
         return rows
+
+
+def _runs(edges: list[int], first: int, end: int) -> Runs:
+    """The inputs among the draws from `first` to `end`, if each one's draws lie between two `edges`."""
+    return [
+        (index, slice(max(edges[index], first) - first, min(edges[index + 1], end) - first))
+        for index in range(bisect_right(edges, first) - 1, bisect_left(edges, end))
+    ]
 
 
 def _by_what_they_read(networks: list[Network]) -> list[list[Network]]:

@@ -66,9 +66,14 @@ class Network:
 
     def add_votes(self, batch: Tensor, rows: int, counts: Floats) -> None:
         """Count the first `rows` of `batch` [draws, tiles, *shape]. The rest is padding."""
+        self.add_votes_by_run(batch, [(slice(rows), counts)])
+
+    def add_votes_by_run(self, batch: Tensor, runs: Sequence[tuple[slice, Floats]]) -> None:
+        """Count each run of the rows of `batch` in its own counts."""
         every = self.scores(batch.reshape(-1, *self.shape))
-        for sensor, atoms, padded in zip(self.sensors, self._atoms, every, strict=True):
-            counts[atoms] += tally(sensor, padded.reshape(len(batch), len(atoms), -1)[:rows])
+        for sensor, atoms, scores in zip(self.sensors, self._atoms, every, strict=True):
+            for rows, counts in runs:
+                counts[atoms] += tally(sensor, scores.reshape(len(batch), len(atoms), -1)[rows])
 
     @cached_property
     def _atoms(self) -> list[NDArray[np.intp]]:

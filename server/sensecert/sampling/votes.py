@@ -1,5 +1,6 @@
 """Vote counts, and the interface of anything that produces them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -37,6 +38,10 @@ class Votes:
 class Sampler(Protocol):
     def count_votes(self, x: Tensor, draws: int, stop: Stop) -> Votes:
         """Votes on exactly `draws` copies of `x` under fresh Gaussian noise. Raises `StoppedError`."""
+        ...
+
+    def count_votes_at(self, inputs: Sequence[Tensor], draws: Sequence[int], stop: Stop) -> list[Votes]:
+        """The same for several inputs at once, each with its own positive number of draws."""
         ...
 
     def masked_votes(self, x: Tensor, masks: Masks, pairs: Pairs, stop: Stop) -> Ballots:

@@ -6,7 +6,6 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
@@ -74,18 +73,25 @@ class RemoteSampler:
     seconds_a_draw: float = math.inf  # the best that the replicas have done together
 
     def count_votes(self, x: Tensor, draws: int, stop: Stop) -> Votes:
+        return self.count_votes_at([x], [draws], stop)[0]
+
+    def count_votes_at(self, inputs: Sequence[Tensor], draws: Sequence[int], stop: Stop) -> list[Votes]:
         """A share counts once, when its one reply arrives. A lost share is drawn again, with fresh noise."""
-        rounds = 1 if draws * self.seconds_a_draw < QUICK_SECONDS else ROUNDS
-        count, began = max(1, min(draws // MIN_SHARE, self._fanout(x) * rounds)), time.monotonic()
-        shares = [draws // count + (i < draws % count) for i in range(count)]
-        request = partial(SampleRequest, digest=version_of(self.pipeline), input=wire.pack_tensor(x))
-        replies = self._spread(
-            self.replicas.stub.Sample, lambda n: request(draws=n), shares, self._fanout(x), stop
-        )
-        votes = sum(
-            (self._checked(reply, share) for share, reply in replies), Votes.none(len(self.pipeline.atoms))
-        )
-        self.seconds_a_draw = min(self.seconds_a_draw, (time.monotonic() - began) / draws)
+        fanout, began = self._fanout(inputs[0]), time.monotonic()
+        rounds = 1 if sum(draws) * self.seconds_a_draw < QUICK_SECONDS else ROUNDS
+        shares = []  # each one's input and draws
+        for index, total in enumerate(draws):
+            count = max(1, min(total // MIN_SHARE, fanout * rounds))
+            shares += [(index, total // count + (i < total % count)) for i in range(count)]
+
+        def request(share: tuple[int, int]) -> SampleRequest:
+            x = wire.pack_tensor(inputs[share[0]])
+            return SampleRequest(digest=version_of(self.pipeline), input=x, draws=share[1])
+
+        votes = [Votes.none(len(self.pipeline.atoms))] * len(inputs)
+        for (index, share), reply in self._spread(self.replicas.stub.Sample, request, shares, fanout, stop):
+            votes[index] += self._checked(reply, share)
+        self.seconds_a_draw = min(self.seconds_a_draw, (time.monotonic() - began) / sum(draws))
         return votes
 
     def masked_votes(self, x: Tensor, masks: Masks, pairs: Pairs, stop: Stop) -> Ballots:

@@ -121,7 +121,13 @@ class Noise:
 
         If `centre` is several `tiles`, each copy has the same noise on all of them.
         """
-        total, count = rows * centre.size, rows * centre.size // tiles
+        return self.around_each(centre[None], rows, memory, tiles)
+
+    def around_each(self, centres: NDArray[Any], rows: int, memory: Words, tiles: int = 1) -> Tensor:
+        """The same for one centre [1, ...], or for a centre of each row's own [rows, ...]."""
+        shape = centres.shape[1:]
+        total = rows * math.prod(shape)
+        count = total // tiles
         picks, steps = memory[: 2 * count].view(np.int64), memory[2 * total :][:count].view(np.int32)
         words = memory[3 * total :][: (3 * count + 1) // 2]
         self._entropy.fill(words, spare=memory[: len(words)])
@@ -131,15 +137,15 @@ class Noise:
         steps += second
         self._correct(steps)
 
-        noise, centres = steps.reshape(rows, 1, -1), centre.reshape(tiles, -1)
+        noise, centres = steps.reshape(rows, 1, -1), centres.reshape(len(centres), tiles, -1)
         noisy = memory[3 * total : 4 * total].view(np.float32).reshape(rows, tiles, -1)
-        if centre.dtype == np.int32:
+        if centres.dtype == np.int32:
             sums = noise if tiles == 1 else memory[:total].view(np.int32).reshape(noisy.shape)
             np.add(noise, centres, out=sums)
             np.multiply(sums, np.float32(self._step), out=noisy, dtype=np.float32)
         else:
             noisy[...] = (noise + centres) * self._step
-        return noisy.reshape(rows, *centre.shape)
+        return noisy.reshape(rows, *shape)
 
     def _correct(self, steps: Steps) -> None:
         while self._covered < len(steps):

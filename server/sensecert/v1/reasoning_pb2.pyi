@@ -559,6 +559,7 @@ class Certificate(_message.Message):
     POOLS_FIELD_NUMBER: _builtins.int
     RADII_FIELD_NUMBER: _builtins.int
     REFUSAL_FIELD_NUMBER: _builtins.int
+    BALLS_FIELD_NUMBER: _builtins.int
     TIME_FIELD_NUMBER: _builtins.int
     GREY_LEVELS_FIELD_NUMBER: _builtins.int
     STATEMENT_FIELD_NUMBER: _builtins.int
@@ -643,6 +644,10 @@ class Certificate(_message.Message):
     def radii(self) -> _containers.RepeatedCompositeFieldContainer[Global___InputRadius]:
         """One for each input, if the pipeline has named inputs."""
 
+    @_builtins.property
+    def balls(self) -> _containers.RepeatedCompositeFieldContainer[Global___Ball]:
+        """The evidence against a turn, a gain or a shift. The readings above are then of the input itself."""
+
     def __init__(
         self,
         *,
@@ -674,13 +679,14 @@ class Certificate(_message.Message):
         pools: _abc.Iterable[Global___Reading] | None = ...,
         radii: _abc.Iterable[Global___InputRadius] | None = ...,
         refusal: _builtins.str | None = ...,
+        balls: _abc.Iterable[Global___Ball] | None = ...,
         time: _builtins.str = ...,
         grey_levels: _builtins.float | None = ...,
         statement: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_certified", b"_certified", "_grey_levels", b"_grey_levels", "_label", b"_label", "_query", b"_query", "_refusal", b"_refusal", "_requested_radius", b"_requested_radius", "abstention", b"abstention", "certified", b"certified", "explanation", b"explanation", "grey_levels", b"grey_levels", "label", b"label", "marginal", b"marginal", "marginal_at_radius", b"marginal_at_radius", "query", b"query", "refusal", b"refusal", "requested_radius", b"requested_radius", "threat", b"threat", "timings", b"timings"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_certified", b"_certified", "_grey_levels", b"_grey_levels", "_label", b"_label", "_query", b"_query", "_refusal", b"_refusal", "_requested_radius", b"_requested_radius", "abstention", b"abstention", "alpha", b"alpha", "answer", b"answer", "certified", b"certified", "digest", b"digest", "draws", b"draws", "explanation", b"explanation", "format", b"format", "grey_levels", b"grey_levels", "input_digest", b"input_digest", "label", b"label", "leader", b"leader", "levels", b"levels", "marginal", b"marginal", "marginal_at_radius", b"marginal_at_radius", "method", b"method", "pipeline", b"pipeline", "pools", b"pools", "query", b"query", "radii", b"radii", "radius", b"radius", "readings", b"readings", "refusal", b"refusal", "requested_radius", b"requested_radius", "samples", b"samples", "seconds", b"seconds", "sigma", b"sigma", "statement", b"statement", "threat", b"threat", "time", b"time", "timings", b"timings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_certified", b"_certified", "_grey_levels", b"_grey_levels", "_label", b"_label", "_query", b"_query", "_refusal", b"_refusal", "_requested_radius", b"_requested_radius", "abstention", b"abstention", "alpha", b"alpha", "answer", b"answer", "balls", b"balls", "certified", b"certified", "digest", b"digest", "draws", b"draws", "explanation", b"explanation", "format", b"format", "grey_levels", b"grey_levels", "input_digest", b"input_digest", "label", b"label", "leader", b"leader", "levels", b"levels", "marginal", b"marginal", "marginal_at_radius", b"marginal_at_radius", "method", b"method", "pipeline", b"pipeline", "pools", b"pools", "query", b"query", "radii", b"radii", "radius", b"radius", "readings", b"readings", "refusal", b"refusal", "requested_radius", b"requested_radius", "samples", b"samples", "seconds", b"seconds", "sigma", b"sigma", "statement", b"statement", "threat", b"threat", "time", b"time", "timings", b"timings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__certified: _TypeAlias = _typing.Literal["certified"]  # noqa: Y015
     _WhichOneofArgType__certified: _TypeAlias = _typing.Literal["_certified", b"_certified"]  # noqa: Y015
@@ -747,6 +753,49 @@ class Level(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__label) -> _WhichOneofReturnType__label | None: ...
 
 Global___Level: _TypeAlias = Level  # noqa: Y015
+
+@_typing.final
+class Ball(_message.Message):
+    """Fresh votes around one edit of the input. Such balls together cover every edit that a threat allows."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    EDIT_FIELD_NUMBER: _builtins.int
+    REACHES_FIELD_NUMBER: _builtins.int
+    DRAWS_FIELD_NUMBER: _builtins.int
+    VOTES_FIELD_NUMBER: _builtins.int
+    ALPHA_FIELD_NUMBER: _builtins.int
+    draws: _builtins.int
+    alpha: _builtins.float
+    """Its intervals share this in the same proportions as the certificate's own readings and pools."""
+    @_builtins.property
+    def edit(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """The degrees, the gain, or the pixels down and to the right."""
+
+    @_builtins.property
+    def reaches(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """The L2 radius that it proves for the label and for each level, or 0."""
+
+    @_builtins.property
+    def votes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """For each sensed atom."""
+
+    def __init__(
+        self,
+        *,
+        edit: _abc.Iterable[_builtins.float] | None = ...,
+        reaches: _abc.Iterable[_builtins.float] | None = ...,
+        draws: _builtins.int = ...,
+        votes: _abc.Iterable[_builtins.float] | None = ...,
+        alpha: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["alpha", b"alpha", "draws", b"draws", "edit", b"edit", "reaches", b"reaches", "votes", b"votes"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Ball: _TypeAlias = Ball  # noqa: Y015
 
 @_typing.final
 class InputRadius(_message.Message):

@@ -9,6 +9,7 @@ from sensecert.certification.confidence import Levels
 from sensecert.certification.label import forecast
 from sensecert.certification.label.choice import Choice
 from sensecert.certification.label.proof import LabelProof
+from sensecert.certification.proof import Proof
 from sensecert.deadline import Stop
 from sensecert.pipeline.load import Pipeline
 from sensecert.request import Request
@@ -39,6 +40,9 @@ class LabelClaim:
 
     def prove(self, votes: Votes, levels: Levels) -> LabelProof:
         return LabelProof.of(self.choice, votes, levels, self.request.threat)
+
+    def at_levels(self, proof: LabelProof) -> list[Proof]:
+        return [proof.about(choice) for choice in self.hierarchy.values()]
 
     def within_reach(self, proof: LabelProof, radius: float, budget: Budget) -> bool:
         """Where the label cannot reach the radius, sampling goes on while some level still may."""

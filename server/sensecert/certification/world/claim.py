@@ -3,6 +3,7 @@
 from sensecert.certification.claim import Budget, Findings
 from sensecert.certification.confidence import Levels
 from sensecert.certification.evidence import Evidence
+from sensecert.certification.proof import Proof
 from sensecert.certification.world import forecast
 from sensecert.certification.world.proof import WorldProof, moving_atoms
 from sensecert.deadline import Stop
@@ -26,6 +27,9 @@ class WorldClaim:
     def prove(self, votes: Votes, levels: Levels) -> WorldProof:
         evidence = Evidence(self.pipeline, votes, levels)
         return WorldProof(self.pipeline, evidence, self.request.threat, self.deciding)
+
+    def at_levels(self, proof: WorldProof) -> list[Proof]:
+        return []
 
     def within_reach(self, proof: WorldProof, radius: float, budget: Budget) -> bool:
         return forecast.within_reach(proof, radius, budget)
