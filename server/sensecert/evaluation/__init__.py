@@ -2,14 +2,16 @@
 
 from sensecert.evaluation.plots import plot_accuracy
 from sensecert.evaluation.run import Backend, Settings, evaluate, evaluate_on
-from sensecert.evaluation.summary import Scores, Summary
-from sensecert.evaluation.variants import ALONE, KNOWLEDGE, WITHOUT_RULES
+from sensecert.evaluation.summary import EditScores, Scores, Summary
+from sensecert.evaluation.variants import ALONE, KNOWLEDGE, LABEL, WITHOUT_RULES
 
 __all__ = [
     "ALONE",
     "KNOWLEDGE",
+    "LABEL",
     "WITHOUT_RULES",
     "Backend",
+    "EditScores",
     "Scores",
     "Settings",
     "Summary",

@@ -2,7 +2,7 @@
 
 import io
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from importlib.util import find_spec
@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from sensecert.errors import InvalidRequestError, SetupError
-from sensecert.evaluation.records import Record
-from sensecert.evaluation.variants import BASELINES, KNOWLEDGE, Verdict
+from sensecert.evaluation.trials import Trial
+from sensecert.evaluation.variants import BASELINES, KNOWLEDGE
 from sensecert.files.folders import staged_file
 from sensecert.files.printing import printable
 from sensecert.results import PipelineInfo
@@ -46,12 +46,11 @@ def can_plot() -> bool:
     return find_spec("matplotlib") is not None
 
 
-def write_margins(
-    folder: Path, info: PipelineInfo, records: Sequence[Record], verdicts: Mapping[str, Sequence[Verdict]]
-) -> None:
+def write_margins(folder: Path, info: PipelineInfo, trial: Trial) -> None:
     """Store the radii from which the figures are drawn."""
+    records = trial.records
     run = _Run(info.name, info.sigma, {}, {}, len(records))
-    for name, found in verdicts.items():
+    for name, found in trial.verdicts.items():
         pairs = [(v.radius, v.is_right(r.truth)) for v, r in zip(found, records, strict=True) if v.label]
         run.right[name] = [radius for radius, right in pairs if right]
         run.wrong[name] = [radius for radius, right in pairs if not right]
@@ -113,7 +112,7 @@ def _read(folder: Path) -> _Run:
     try:
         return _Run(**json.loads((folder / MARGINS).read_bytes()))
     except (OSError, ValueError, TypeError):
-        raise InvalidRequestError(f"{folder} holds no finished evaluation") from None
+        raise InvalidRequestError(f"{folder} holds no finished evaluation of the L2 radius") from None
 
 
 @contextmanager

@@ -2,10 +2,11 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -16,16 +17,19 @@ from sensecert.errors import InvalidRequestError, SensorError, VersionError
 from sensecert.evaluation import plots, records, variants
 from sensecert.evaluation.ablations import by_attacked_share, by_rule_group
 from sensecert.evaluation.baseline import baseline
+from sensecert.evaluation.page import Examples, write_page
 from sensecert.evaluation.records import Record
 from sensecert.evaluation.report import as_markdown, write_csv
 from sensecert.evaluation.summary import Summary, summarise
-from sensecert.evaluation.variants import Variant, Verdict
+from sensecert.evaluation.trials import Trial
+from sensecert.evaluation.variants import Variant
 from sensecert.files.folders import claimed_folder, replacing
 from sensecert.pipeline.load import Pipeline
 from sensecert.progress import counted
 from sensecert.request import DEFAULT_ALPHA, DEFAULT_SAMPLES, Options, Request
 from sensecert.results import Certificate, PipelineInfo
 from sensecert.sampling.devices.choice import Provider
+from sensecert.threat import EDITS, EVERY_SENSOR, Threat
 
 DEFAULT_SIGMAS = (0, 0.5, 1, 2, 3)
 
@@ -35,6 +39,7 @@ class Settings:
     """The options of `sensecert evaluate`.
 
     A run that resumes may change `radii`, `rule_groups` and `attacked_shares`, because they need no draws.
+    It may also add an edit. A run with an edit measures the L2 radius only if it sets one of those three.
     """
 
     samples: int = DEFAULT_SAMPLES
@@ -46,9 +51,14 @@ class Settings:
     rule_groups: bool = False
     attacked_shares: tuple[float, ...] = ()
     query: str | None = None  # a formula to certify in place of the label; the data says true or false
+    sticker: int | None = None  # this and the next three are edits, as in `Threat`; each is measured alone
+    rotate: float | None = None
+    gain: tuple[float, float] | None = None
+    translate: int | None = None
 
     def __post_init__(self) -> None:
-        Request(**self.options)
+        for threat in self.threats:
+            Request(**self.options | Options(threat=threat))
         for radius in self.radii or ():
             Request(radius=radius)
         if self.limit is not None and self.limit < 1:
@@ -62,6 +72,11 @@ class Settings:
     def options(self) -> Options:
         """What is asked of each certificate. A run resumes only with the same."""
         return Options(samples=self.samples, alpha=self.alpha, query=self.query)
+
+    @property
+    def threats(self) -> list[Threat]:
+        edits = [Threat(**{edit: size}) for edit in EDITS if (size := getattr(self, edit)) is not None]
+        return [EVERY_SENSOR, *edits] if self.radii or self.ablates or not edits else edits
 
     @property
     def ablates(self) -> bool:
@@ -97,31 +112,68 @@ def evaluate_on(
 ) -> Summary:
     """Do what `evaluate` does, with any source of certificates, such as a server."""
     info, out, settings = backend.info, Path(out), settings or Settings()
+    source = None if isinstance(data, Dataset) else Path(data)
     if not isinstance(data, Dataset):
         classes, answers = (TRUTH_VALUES, None) if settings.query else (info.classes, info.spelling)
         data = load_dataset(data, info.spec, classes, rename=settings.class_map, answers=answers)
-    wanted = _variants(backend, settings)
+    within_radius = _variants(backend, settings)
+    under_edit = {
+        variants.LABEL: variants.as_certified,
+        **({} if settings.query else variants.by_level(info)),
+    }
     rows = sorted(np.random.default_rng(settings.seed).permutation(len(data))[: settings.limit].tolist())
+    fingerprint = _fingerprint(data, rows)
     identity = {
         "digest": info.digest,
         **settings.options,
         "examples": len(rows),
         "seed": settings.seed if len(rows) < len(data) else None,
-        "data": _fingerprint(data, rows),
+        "data": fingerprint,
     }
     with claimed_folder(out, records.IDENTITY, identity):
-        done = records.resume(out, info.digest)
-        for row in counted("evaluating", [row for row in rows if row not in done]):
-            done[row] = _certify(backend, data, row, settings)
-            records.append(out, done[row])
-        finished = [done[row] for row in rows]
-        found = [record.certificate for record in finished]
-        verdicts = {
-            name: [variant(each) if each else Verdict() for each in counted(f"scoring {name!r}", found)]
-            for name, variant in wanted.items()
-        }
+        done = records.resume(out, info.digest, settings.threats)
+        _finish(backend, data, rows, settings, out, done)
+        finished = sorted((t for t in done if done[t].keys() >= set(rows)), key=_in_order)
+        trials = [
+            Trial.of(t, [done[t][row] for row in rows], under_edit if t.edit else within_radius)
+            for t in finished
+        ]
+        radii = settings.radii or [float(f"{sigmas * info.sigma:.6g}") for sigmas in DEFAULT_SIGMAS]
+        summary = summarise(info, Request(**settings.options), radii, trials)
+        summary = replace(summary, notes=[*summary.notes, *_left_out(done, finished)])
         with replacing(out) as staged:
-            return _report(staged, info, settings, finished, verdicts)
+            write_page(staged / "report.html", info, summary, trials, Examples(data, source, fingerprint))
+            _report(staged, info, summary, trials)
+        return summary
+
+
+def _finish(
+    backend: Backend,
+    data: Dataset,
+    rows: Sequence[int],
+    settings: Settings,
+    out: Path,
+    done: Mapping[Threat, dict[int, Record]],
+) -> None:
+    """Take each example under all the threats in turn, so that an unfit threat fails at the start."""
+    threats = settings.threats
+    for row in counted("evaluating", [row for row in rows if any(row not in done[t] for t in threats)]):
+        missing = [threat for threat in threats if row not in done[threat]]
+        found = {t: _certify(backend, data, row, settings.options | Options(threat=t)) for t in missing}
+        for threat, record in found.items():
+            records.append(out, threat, record)
+            done[threat][row] = record
+
+
+def _in_order(threat: Threat) -> tuple[int, Any]:
+    return (EDITS.index(threat.edit), getattr(threat, threat.edit)) if threat.edit else (-1, 0)
+
+
+def _left_out(begun: Collection[Threat], finished: Collection[Threat]) -> Iterator[str]:
+    if EVERY_SENSOR not in begun:
+        yield "The L2 radius was not measured. To add it, repeat the command with --radii."
+    if unfinished := [records.name_of(threat) for threat in begun if threat not in finished]:
+        yield f"Left out, because an earlier run did not finish them: {'; '.join(unfinished)}."
 
 
 def _variants(backend: Backend, settings: Settings) -> dict[str, Variant]:
@@ -150,10 +202,10 @@ def _fingerprint(data: Dataset, rows: Sequence[int]) -> str:
     return f"sha256:{digest.hexdigest()}"
 
 
-def _certify(backend: Backend, data: Dataset, row: int, settings: Settings) -> Record:
+def _certify(backend: Backend, data: Dataset, row: int, options: Options) -> Record:
     name, truth = data.names[row], data.label(row)
     try:
-        certificate = backend.certify(data.input(row), **settings.options)
+        certificate = backend.certify(data.input(row), **options)
     except (DatasetError, SensorError) as error:
         return Record(row, name, truth, None, str(error).removeprefix(f"{name}: "))
     if certificate.digest != backend.info.digest:
@@ -161,20 +213,12 @@ def _certify(backend: Backend, data: Dataset, row: int, settings: Settings) -> R
     return Record(row, name, truth, certificate)
 
 
-def _report(
-    out: Path,
-    info: PipelineInfo,
-    settings: Settings,
-    done: Sequence[Record],
-    verdicts: Mapping[str, Sequence[Verdict]],
-) -> Summary:
-    radii = settings.radii or [float(f"{sigmas * info.sigma:.6g}") for sigmas in DEFAULT_SIGMAS]
-    summary = summarise(info, Request(**settings.options), radii, done, verdicts)
+def _report(out: Path, info: PipelineInfo, summary: Summary, trials: Sequence[Trial]) -> None:
     (out / "summary.json").write_text(json.dumps(asdict(summary), indent=2) + "\n", "utf-8")
     (out / "summary.md").write_text(as_markdown(summary), "utf-8")
-    write_csv(out / "records.csv", done, verdicts)
-    plots.write_margins(out, info, done, verdicts)
-    if plots.can_plot():
+    write_csv(out / "records.csv", trials)
+    if summary.variants:
+        plots.write_margins(out, info, trials[0])
+    if summary.variants and plots.can_plot():
         plots.plot_accuracy([out], out / "accuracy.png")
         plots.plot_margins(out, out / "margins.png")
-    return summary

@@ -10,6 +10,7 @@ from sensecert.results import Certificate, LevelInfo, PipelineInfo
 KNOWLEDGE = "with knowledge"
 ALONE = "class sensor alone"
 WITHOUT_RULES = "the same votes without the rules"
+LABEL = "label"  # the pipeline's own row, under an edit
 BASELINES = (ALONE, WITHOUT_RULES)  # a run has at most one
 
 
@@ -18,10 +19,15 @@ class Verdict:
     label: str | None = None
     radius: float = 0.0
     members: tuple[str, ...] | None = None  # the classes that the label stands for, if it names a group
+    certified: bool | None = None  # whether the label holds under the edit, if one was asked about
 
     @staticmethod
     def of(proof: Proof) -> "Verdict":
         return Verdict() if (radius := proof.radius()) is None else Verdict(proof.answer, radius)
+
+    @property
+    def holds(self) -> bool:
+        return self.label is not None and self.certified is not False
 
     def is_right(self, truth: str) -> bool:
         return self.label == truth if self.members is None else truth in self.members
@@ -31,7 +37,7 @@ Variant = Callable[[Certificate], Verdict]
 
 
 def as_certified(certificate: Certificate) -> Verdict:
-    return Verdict(certificate.label, certificate.radius)
+    return Verdict(certificate.label, certificate.radius, certified=certificate.certified)
 
 
 def by_level(info: PipelineInfo) -> dict[str, Variant]:
@@ -44,4 +50,4 @@ def by_level(info: PipelineInfo) -> dict[str, Variant]:
 def _at(level: LevelInfo, classes: tuple[str, ...], certificate: Certificate) -> Verdict:
     found = next(each for each in certificate.levels if each.name == level.name)
     members = (name for name, label in zip(classes, level.labels, strict=True) if label == found.label)
-    return Verdict(found.label, found.radius, tuple(members))
+    return Verdict(found.label, found.radius, tuple(members), found.certified)

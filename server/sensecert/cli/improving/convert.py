@@ -84,14 +84,15 @@ def _measure(
     from sensecert.certifier import Certifier
     from sensecert.evaluation.records import Record
     from sensecert.evaluation.summary import summarise
+    from sensecert.evaluation.trials import Trial
     from sensecert.evaluation.variants import KNOWLEDGE, as_certified
 
-    found, records = [], []
+    records = []
     with Certifier(location, **where) as certifier:
         for row in counted(f"measuring {location}", rows):
-            found.append(certifier.certify(dataset.input(row), samples=request.samples))
-            records.append(Record(row, dataset.names[row], dataset.label(row), found[-1]))
+            found = certifier.certify(dataset.input(row), samples=request.samples)
+            records.append(Record(row, dataset.names[row], dataset.label(row), found))
     info = certifier.pipeline.info
     radii = [sigmas * info.sigma for sigmas in SIGMAS]
-    summary = summarise(info, request, radii, records, {KNOWLEDGE: list(map(as_certified, found))})
+    summary = summarise(info, request, radii, [Trial.of(request.threat, records, {KNOWLEDGE: as_certified})])
     return {"accuracy": summary.variants[KNOWLEDGE].accuracy, "seconds": summary.seconds}

@@ -32,6 +32,7 @@ from sensecert.files.printing import printable
 @click.option(
     "--query", metavar="FORMULA", help="Certify this formula in place of the label. DATA says true or false."
 )
+@options.edits
 @click.option(
     "--rule-groups", is_flag=True, help="Also report the accuracy with only some groups of the rules."
 )
@@ -55,6 +56,10 @@ def evaluate(pipeline: str, data: Path, out: Path, as_json: bool, files: str | N
 
     DATA takes the same layouts as in `sensecert fit`. Repeat the command to resume. An unreadable example is
     named and counts as wrong, and the exit status is then 1.
+
+    Each of --sticker, --rotate, --gain and --translate is measured on its own, and can be added to a finished
+    run. They take the place of the L2 radius, unless you also give --radii. The folder's report.html shows
+    all that it holds.
     """
     from sensecert import evaluation
     from sensecert.evaluation.plots import HOW_TO_PLOT, can_plot
@@ -73,8 +78,8 @@ def evaluate(pipeline: str, data: Path, out: Path, as_json: bool, files: str | N
         click.echo(json.dumps(asdict(summary)))
     else:
         click.echo(f"{as_text(summary)}\n")
-        report.wrote(out)
-    if not can_plot():
+        report.wrote(f"{out}; its report.html is the page to read")
+    if summary.variants and not can_plot():
         click.echo(f"Note: {HOW_TO_PLOT}", err=True)
     if summary.failures:
         first = printable("{input}: {error}".format_map(summary.failures[0]))
