@@ -138,8 +138,8 @@ class _Search:
         self.sights: dict[float, _Sight] = {}  # by position
 
     def run(self) -> None:
-        for trial in self.cover.trials:
-            self._judge(trial, None)
+        for trial in self.cover.trials:  # where a ball served the label, its reach is enough for a level too
+            self._judge(trial, trial.reaches.get(0))
         while len(gaps := self.path.gaps(self.positions, self.reaches, self.radius)):
             scouting = not self.sights
             slots = self._round(self._retries(gaps) or self._fill(gaps, scouting=scouting))
@@ -192,7 +192,7 @@ class _Search:
         plans = sorted(self._plans(gaps), key=lambda tiles: -tiles.draws)
         needed = sum(tiles.balls * tiles.draws for tiles in plans)
         if needed > HOPELESS * self._left or plans[0].draws > self._left:
-            more = self.cover.draws.count + needed
+            more = (self.cover.draws.count + needed) * self.cover.request.samples / self.samples
             raise _RefusedError(
                 f"the samples are too few to cover every edit; about {more:,.0f} may be enough"
                 if math.isfinite(more)
