@@ -68,6 +68,17 @@ def test_reruns_add_threats_and_resume_each(measure, tmp_path):
         measure(sticker=4)
 
 
+def test_several_edits_and_the_radius_share_a_run(measure, tmp_path):
+    summary = measure(radii=(0,), rotate=2, gain=(0.9, 1.1))
+    assert {name: (by[LABEL].accuracy, by[LABEL].wrong) for name, by in summary.edits.items()} == {
+        "rotate 2": (0.6, 0.2),
+        "gain 0.9,1.1": (0.6, 0.2),
+    }
+    names = ["records-gain-0.9-1.1.jsonl", "records-rotate-2.jsonl", "records.jsonl"]
+    assert sorted(journals(tmp_path / "out")) == names
+    assert measure().edits == summary.edits
+
+
 def test_levels_get_their_rows_through_a_server(measure, tmp_path):
     sensor = {"model": "m.onnx", "kind": "categorical", "atoms": ["left", "right"]}
     rules = "exactly_one(left, right).\nlit <=> left v right.\nunlit <=> !lit.\n"
@@ -78,14 +89,14 @@ def test_levels_get_their_rows_through_a_server(measure, tmp_path):
         data = save_data(tmp_path / "d.npz", lit["labels"], lit["inputs"])
     with Server(ServerSettings((folder,), port=0)) as server:
         words = ("evaluate", "halves", data, "--server", server.address, "--out", tmp_path / "out")
-        shown = run(*words, "--samples", 2000, "--alpha", 1e-6, "--sticker", 3).stdout
+        shown = run(*words, "--samples", 2000, "--alpha", 1e-6, "--sticker", 3, "--translate", 1).stdout
     edits = json.loads((tmp_path / "out/summary.json").read_text())["edits"]
     for rows in edits.values():
         assert {name: (s["accuracy"], s["wrong"]) for name, s in rows.items()} == {
             LABEL: (0.4, 0.2),
             "level light": (1, 0),
         }
-    assert list(edits) == ["sticker 3"]
+    assert list(edits) == ["sticker 3", "translate 1"]
     assert "sticker 3, level light" in shown
     assert Page(tmp_path / "out").tables["results"][2][0] == "for the light"
 
