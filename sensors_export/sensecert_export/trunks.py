@@ -24,9 +24,9 @@ def small(shape: Shape) -> nn.Module:
     """The default: a few million multiply-adds for an image [channels, H, W], and an MLP for all else."""
     if len(shape) != 3 or (side := min(shape[1:])) < 8:
         return mlp(shape)
-    patch = max(2, side // 14)
-    convolutions = [Convolution(32, 1), Convolution(64, 1, 2), Convolution(128, 1, 2)]
-    return patch_cnn(shape, patch, min(16, shape[0] * patch**2 * 3 // 4), convolutions, [256, 128])
+    patch, padding = max(2, side // 14), int(side < 28)
+    convolutions = [Convolution(64, 1, 2, 4), Convolution(64, padding), Convolution(96, padding)]
+    return patch_cnn(shape, patch, min(16, 4 * patch, shape[0] * patch**2 * 3 // 4), convolutions, [192])
 
 
 def mlp(shape: Shape, widths: Sequence[int] = (256, 128)) -> nn.Sequential:
