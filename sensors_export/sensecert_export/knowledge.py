@@ -1,7 +1,7 @@
 """Derives each class's attribute labels from the rules, so that data needs only class labels."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Self
 
@@ -10,6 +10,14 @@ import numpy as np
 from sensecert.errors import InvalidRequestError, as_invalid_request, suggest
 from sensecert_reasoning import MarkovNetwork, Rules, canonical_atom, exactly_one, parse_program, quote_atom
 from sensecert_reasoning.arrays import Floats
+
+
+@dataclass(frozen=True)
+class Level:
+    """A coarser choice than the class. `of_class` gives the index in `atoms` that each class implies."""
+
+    atoms: tuple[str, ...]
+    of_class: tuple[int, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +33,7 @@ class Knowledge:
     interior: tuple[str, ...]
     truth: Floats
     rules: str | None
+    levels: Mapping[str, Level] = field(default_factory=dict)
 
     @property
     def atoms(self) -> tuple[str, ...]:
@@ -33,7 +42,7 @@ class Knowledge:
 
     @property
     def identity(self) -> tuple[object, ...]:
-        return self.atoms, self.rules, self.truth
+        return self.atoms, self.rules, self.truth, *self.levels.items()
 
     @cached_property
     def reasoner(self) -> MarkovNetwork:
@@ -42,12 +51,25 @@ class Knowledge:
         return _with_one_label(rules, self.classes, self.atoms, self.interior)
 
     @classmethod
-    def of(cls, classes: Sequence[str], rules: str | None = None, source: str = "rules.mln") -> Self:
-        """From the text of `rules`. An atom gets a sensor if it is true of one class and false of another."""
+    def of(
+        cls,
+        classes: Sequence[str],
+        rules: str | None = None,
+        source: str = "rules.mln",
+        levels: Mapping[str, Sequence[str]] | None = None,
+    ) -> Self:
+        """From the text of `rules`. An atom gets a sensor if it is true of one class and false of another.
+
+        The atoms of `levels` get none, since the class sensor's votes are pooled for them.
+        """
         names = tuple(map(canonical_atom, classes))
         if len(names) < 2:
             raise InvalidRequestError(f"found the classes {list(names)}; training needs two or more")
         if rules is None:
+            if levels:
+                raise InvalidRequestError(
+                    "levels need rules that say which of their atoms each class implies"
+                )
             return cls(names, (), (), np.eye(len(names)), None)
         with as_invalid_request():
             ground = parse_program(rules, source).ground(sensed=names)
@@ -61,10 +83,15 @@ class Knowledge:
             raise InvalidRequestError(
                 f"{source}: the hard rules forbid the class {names[forbidden.argmax()]!r}"
             )
-        sensed = (truth == 0).any(axis=0) & (truth == 1).any(axis=0)
+        columns = dict(zip((*names, *others), truth.T, strict=True))
+        chosen = {name: _level(name, atoms, names, columns) for name, atoms in (levels or {}).items()}
+        pooled = [
+            atom in others and any(atom in level.atoms for level in chosen.values()) for atom in columns
+        ]
+        sensed = (truth == 0).any(axis=0) & (truth == 1).any(axis=0) & ~np.array(pooled)
         attributes = tuple(atom for atom, kept in zip(others, sensed[len(names) :], strict=True) if kept)
         interior = tuple(atom for atom in others if atom not in attributes)
-        return cls(names, attributes, interior, truth[:, sensed], rules)
+        return cls(names, attributes, interior, truth[:, sensed], rules, chosen)
 
     def without_rules(self) -> Self:
         return self.of(self.classes)
@@ -76,6 +103,19 @@ class Knowledge:
         for attribute, names in holders.items():
             lines.append(f"{quote_atom(attribute)} <=> {' v '.join(map(quote_atom, names))}.")
         return cls.of(classes, "\n".join(lines) + "\n")
+
+
+def _level(name: str, atoms: Sequence[str], classes: Sequence[str], columns: Mapping[str, Floats]) -> Level:
+    atoms = tuple(map(canonical_atom, atoms))
+    if absent := [atom for atom in atoms if atom not in columns]:
+        raise InvalidRequestError(
+            f"level {name!r}: no rule mentions {absent[0]!r}; {suggest(absent[0], columns)}"
+        )
+    implied = np.stack([columns[atom] == 1 for atom in atoms], axis=1)
+    for label, count in zip(classes, implied.sum(axis=1), strict=True):
+        if count != 1:
+            raise InvalidRequestError(f"level {name!r}: {label!r} implies {count} of its atoms; expected one")
+    return Level(atoms, tuple(implied.argmax(axis=1).tolist()))
 
 
 def _with_one_label(

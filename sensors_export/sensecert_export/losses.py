@@ -106,6 +106,27 @@ class ThroughRules:
         return torch.stack([term(implied) for term in self.terms]).sum()
 
 
+@dataclass(frozen=True)
+class ThroughGroups:
+    """A loss that applies `terms` to groups of classes, for a level. `groups` numbers each class's group."""
+
+    groups: tuple[int, ...]
+    terms: tuple[LossTerm, ...] = (CrossEntropy(), Consistency())
+
+    def __call__(self, batch: Batch) -> Tensor:
+        (logits, _), (truth, _) = batch.split(batch.logits), batch.split(batch.truth)
+        # Made on the device, since a CUDA graph can record no copy from the host.
+        worlds = torch.eye(max(self.groups) + 1, device=logits.device)
+        members = torch.stack([worlds[group] for group in self.groups])
+        grouped = Batch(batch.noisy, group_scores(logits, members), truth @ members, worlds)
+        return torch.stack([term(grouped) for term in self.terms]).sum()
+
+
+def group_scores(logits: Tensor, members: Tensor) -> Tensor:
+    """From logits [..., classes] to the log-probability of each group in `members` [classes, groups]."""
+    return (logits.softmax(-1) @ members + 1e-30).log()
+
+
 def estimated_radii(rates: Tensor, truth: Tensor, worlds: Tensor) -> Tensor:
     """A differentiable stand-in for each input's certified radius, in sigmas, from rates [inputs, atoms].
 

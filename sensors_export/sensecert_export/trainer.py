@@ -23,9 +23,11 @@ from sensecert_export.folding import fold_pipeline, listed_worlds
 from sensecert_export.identity import fingerprint, run_identity
 from sensecert_export.knowledge import Knowledge
 from sensecert_export.logic.weak_labels import train_in_stages
+from sensecert_export.losses import ThroughGroups
 from sensecert_export.networks import output_shape
 from sensecert_export.pairing import pair_pipeline, require_few_classes
 from sensecert_export.steps.checkpoint import RUNS, Checkpoint, resumable
+from sensecert_export.stickers.trainer import add_sticker_model, require_room
 from sensecert_export.training import Training, best_device, train
 from sensecert_reasoning import MarkovNetwork, canonical_atom, parse_program
 from sensecert_reasoning.arrays import Bools
@@ -52,6 +54,8 @@ class Finishing:
     """Put the reasoner inside the model, as `fold_pipeline` does."""
     pair: bool = False
     """Fold, and add a sensor for each pair of classes, as `pair_pipeline` does."""
+    sticker: int | None = None
+    """Then train a second network, on masked images, to certify against stickers of up to this side."""
 
 
 def train_pipeline(
@@ -75,15 +79,22 @@ def train_pipeline(
     _require_a_match(data, knowledge, network)
     if finishing.pair:
         require_few_classes(len(knowledge.classes))
+    if folds and (knowledge.levels or finishing.sticker is not None):
+        raise InvalidRequestError("a pipeline with levels or a sticker model cannot be folded or paired")
     if folds and knowledge.rules is not None:
         rules = parse_program(knowledge.rules).ground(sensed=knowledge.atoms)
         listed_worlds(MarkovNetwork(rules, knowledge.atoms), out.name)
     extra = _unlabelled_inputs(unlabelled, data, training)
     training.require_suitable(data.spec)
-    if knowledge.interior:
+    if finishing.sticker is not None:
+        require_room(data.spec, finishing.sticker)
+    for_levels = (ThroughGroups(level.of_class, training.terms) for level in knowledge.levels.values())
+    training = replace(training, terms=(*training.terms, *for_levels))
+    pooled = {atom for level in knowledge.levels.values() for atom in level.atoms}
+    if unsensed := [atom for atom in knowledge.interior if atom not in pooled]:
         log.info(
             "no sensor for %s: the hard rules do not make them true for one class and false for another",
-            ", ".join(knowledge.interior),
+            ", ".join(unsensed),
         )
     everything = np.ones(len(data), dtype=np.bool_)
     held = _hold_back(data) if finishing.fit and knowledge.attributes else ~everything
@@ -126,6 +137,10 @@ def train_pipeline(
                 trust = fit.selection.trust
             if finishing.retrain:
                 _, folder = trained(everything, scratch / RUNS[1])
+        if finishing.sticker is not None:
+            checkpoint = Checkpoint(states / f"{RUNS[2]}.pt")
+            with writing_to(states):
+                add_sticker_model(folder, data, knowledge, finishing.sticker, training, checkpoint)
         log.debug("writing the pipeline")
         if finishing.pair:
             pair_pipeline(folder, out, trust, rules=knowledge.rules is not None, ties=False)

@@ -79,20 +79,27 @@ class Training:
         if self.batch * self.draws < 2:
             raise InvalidRequestError("batch and draws are both 1; batch norm needs two copies or more")
 
+    def varied(self, plain: Tensor, may_mirror: Tensor | None = None) -> Tensor:
+        if not self.augmentation:
+            return plain
+        never = plain.new_zeros(len(plain), dtype=torch.bool)
+        return self.augmentation(plain, never if may_mirror is None else may_mirror)
+
     def copies(self, plain: Tensor, may_mirror: Tensor | None = None) -> Tensor:
         """Augmented and noisy copies: [N, *shape] to [N, draws, *shape]."""
-        if self.augmentation:
-            never = plain.new_zeros(len(plain), dtype=torch.bool)
-            plain = self.augmentation(plain, never if may_mirror is None else may_mirror)
-        return add_noise(plain, self.noise * self.sigma, self.draws)
+        return add_noise(self.varied(plain, may_mirror), self.noise * self.sigma, self.draws)
 
     def loss(self, batch: Batch) -> Tensor:
         return torch.stack([term(batch) for term in self.terms]).sum()
 
     def require_suitable(self, spec: InputSpec) -> None:
-        are_images = spec.shape[:-2] in ((1,), (3,)) and spec.range == (0, 1)
-        if self.augmentation and not are_images:
-            raise InvalidRequestError(f"augmentation needs images [channels, H, W] in [0, 1]; found {spec}")
+        if self.augmentation:
+            require_images(spec, "augmentation")
+
+
+def require_images(spec: InputSpec, purpose: str) -> None:
+    if spec.shape[:-2] not in ((1,), (3,)) or spec.range != (0, 1):
+        raise InvalidRequestError(f"{purpose} needs images [channels, H, W] in [0, 1]; found {spec}")
 
 
 def best_device() -> torch.device:

@@ -31,3 +31,19 @@ def test_a_table_becomes_rules_whatever_the_names():
 def test_rules_that_cannot_label_the_data_are_refused(classes, rules, cause):
     with pytest.raises(InvalidRequestError, match=cause):
         Knowledge.of(classes, rules)
+
+
+def test_the_atoms_of_a_level_get_no_sensor_and_each_class_implies_one():
+    classes, rules = ["cat", "dog", "car"], "animal <=> cat v dog.\npurrs <=> cat.\ncar => !purrs.\n"
+    knowledge = Knowledge.of(classes, rules, levels={"kind": ["car", "animal"]})
+    assert (knowledge.atoms, knowledge.interior) == (("cat", "dog", "car", "purrs"), ("animal",))
+    assert knowledge.levels["kind"].of_class == (1, 1, 0)
+    for atoms, message in [
+        (["animal", "purrs", "car"], "'cat' implies 2"),
+        (["cat", "car"], "'dog' implies 0"),
+        (["animl", "car"], "no rule mentions 'animl'"),
+    ]:
+        with pytest.raises(InvalidRequestError, match=message):
+            Knowledge.of(classes, rules, levels={"kind": atoms})
+    with pytest.raises(InvalidRequestError, match="levels need rules"):
+        Knowledge.of(classes, levels={"kind": ["cat", "dog"]})

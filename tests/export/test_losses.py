@@ -11,6 +11,7 @@ from sensecert_export.losses import (
     Consistency,
     CrossEntropy,
     Radius,
+    ThroughGroups,
     ThroughRules,
     estimated_radii,
 )
@@ -74,3 +75,9 @@ def test_saturated_sensors_have_finite_gradients(logits, term):
     saturated = (1000 * logits[:, :1]).requires_grad_()
     term(batch_of(saturated)).backward()
     assert saturated.grad.isfinite().all()
+
+
+def test_the_loss_on_groups_ignores_confusion_within_one():
+    logits = torch.tensor([[[0.1, 0.6, 0.3]], [[0.1, 0.6, 0.3]]]).log()
+    batch = Batch(torch.zeros(2, 1, 1), logits, torch.eye(3)[[0, 2]], torch.eye(3))
+    assert ThroughGroups((1, 1, 0), (CrossEntropy(),))(batch) == pytest.approx(-np.log([0.7, 0.3]).mean())

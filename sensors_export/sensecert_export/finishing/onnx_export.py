@@ -65,7 +65,10 @@ def export_pipeline(
         ServedNetwork(network, len(knowledge.classes)), spec.shape, OUTPUTS[: len(sensors)], folder / MODEL
     )
     classes, interior = knowledge.classes, knowledge.interior or None
-    write_manifest(folder, name, sigma, classes, spec, knowledge.rules, interior=interior, sensors=sensors)
+    levels = {key: level.atoms for key, level in knowledge.levels.items()} or None
+    write_manifest(
+        folder, name, sigma, classes, spec, knowledge.rules, interior=interior, levels=levels, sensors=sensors
+    )
     return folder
 
 

@@ -1,4 +1,4 @@
-"""Twelve classes of the German Traffic Sign Recognition Benchmark. The bundled pipelines come from here."""
+"""Twelve classes of the German Traffic Sign Recognition Benchmark. The bundled `roadsign` comes from here."""
 
 from functools import partial
 from importlib import resources

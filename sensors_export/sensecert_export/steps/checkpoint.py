@@ -17,7 +17,7 @@ from sensecert.files.folders import OutputError, claimed_folder, remove_if_empty
 log = logging.getLogger(__name__)
 
 MARKER = "training.json"
-RUNS = ("first", "second")  # the second is on all the data
+RUNS = ("first", "second", "sticker")  # the second is on all the data
 
 
 @contextmanager

@@ -85,7 +85,7 @@ def _converted(
         if precision == "float16":
             return _to_float16(proto, model.input.name, first)
         feeds = (feed for tiling in Tiling.of(sensors) for feed in _feeds(tiling, calibration, sigma))
-        return _to_int8(proto, feeds, first)
+        return to_int8(proto, feeds, first)
 
 
 def _feeds(tiling: Tiling, inputs: Sequence[Tensor], sigma: float) -> Iterator[dict[str, Tensor]]:
@@ -131,7 +131,7 @@ def _to_float16(proto: onnx.ModelProto, value: str, first: list[str]) -> onnx.Mo
     return result
 
 
-def _to_int8(proto: onnx.ModelProto, feeds: Iterator[dict[str, Tensor]], first: list[str]) -> onnx.ModelProto:
+def to_int8(proto: onnx.ModelProto, feeds: Iterator[dict[str, Tensor]], first: list[str]) -> onnx.ModelProto:
     """Static int8, for a CPU, with scales calibrated on `feeds`. The nodes `first` stay as they are."""
     from onnxruntime import quantization
 

@@ -22,7 +22,8 @@ if TYPE_CHECKING:
     from sensecert_export.training import Training
 
 FOR_CLASSES: tuple[str, ...] = ("separate", "parts", "fit", "radii", "retrain", "fold", "pair")
-FOR_CLASSES += ("unlabelled", "logic", "constraints", "search_radius")
+FOR_CLASSES += ("unlabelled", "logic", "constraints", "search_radius", "none", "sticker")
+TURN = 0.15  # the most that --augment turns an image, in radians
 
 
 def _part(text: str) -> tuple[tuple[str, ...], tuple[slice, ...]]:
@@ -79,7 +80,13 @@ def _part(text: str) -> tuple[tuple[str, ...], tuple[slice, ...]]:
     metavar="C,H,W",
     help="Resize images to this; by default to the first one's size.",
 )
-@click.option("--augment", is_flag=True, help="Vary the pose and lighting of images.")
+@click.option(
+    "--augment", is_flag=True, help="Vary the pose and lighting of images, as --rotate and --gain need."
+)
+@click.option("--none", is_flag=True, help="Add the class `none`, learnt from made-up pictures of nothing.")
+@click.option(
+    "--sticker", type=COUNT, metavar="K", help="Also train a network to certify against a K x K sticker."
+)
 @click.option("--steps", type=COUNT, default=3000, help="The number of training steps.")
 @click.option("--batch", type=COUNT, default=128, help="Examples in each step; with --tiles, tiles.")
 @click.option("--draws", type=COUNT, default=4, help="Noisy copies of each example in a step.")
@@ -120,6 +127,7 @@ def train(data: Path, rules: Path | None, out: Path, class_map: dict[str, str] |
         from sensecert.inputs import InputSpec
         from sensecert_export.knowledge import Knowledge
         from sensecert_export.losses import Consistency, CrossEntropy
+        from sensecert_export.negatives import with_none
         from sensecert_export.networks import Part, build_network
         from sensecert_export.steps.augmentation import Augmentation
         from sensecert_export.trainer import Finishing, train_pipeline
@@ -135,14 +143,14 @@ def train(data: Path, rules: Path | None, out: Path, class_map: dict[str, str] |
             given,
             Training,
             terms=(CrossEntropy(), Consistency()) if given["loss"] == "consistency" else (CrossEntropy(),),
-            augmentation=Augmentation(background=0) if given["augment"] else None,
+            augmentation=Augmentation(rotation=TURN, background=0) if given["augment"] else None,
         )
         spec = given["shape"] and InputSpec(given["shape"], (0.0, 1.0))
         load = partial(load_dataset, data, spec, rename=class_map)
         if rules and given["tiles"]:
             _train_reader(load, rules, training, out, given)
             return
-        dataset = load()
+        dataset = with_none(load()) if given["none"] else load()
         knowledge = Knowledge.of(dataset.classes, read_text(rules) if rules else None, str(rules))
         training = _with_logic(training, knowledge, logic, given)
         unlabelled = given["unlabelled"] and load_unlabelled(given["unlabelled"], dataset.spec)
