@@ -9,13 +9,14 @@ from click.testing import CliRunner
 from PIL import Image
 from safetensors.torch import save_file
 
-from sensecert import Certifier
+from sensecert import Certifier, Threat
 from sensecert.cli import main
 from sensecert.datasets import DatasetError
+from sensecert.demo.signs import PAINTERS, draw_sign
 from sensecert.evaluation import Settings
 from sensecert.pipeline.load import BUNDLED, load_pipeline
 from sensecert_export.finishing.onnx_export import INPUT, IR_VERSION, OPSET, ServedNetwork
-from sensecert_export.recipes import card, cifar10, mnist, primatenet, roadsign, words
+from sensecert_export.recipes import card, cifar10, mnist, primatenet, roadsign, signs, words
 from sensecert_export.trainer import Finishing
 from sensecert_export.trunks import ResNet18
 
@@ -190,3 +191,28 @@ def test_the_bundled_card_matches_its_recipe_and_reads_mnist(shared_data):
             certifier.certify(cards.input(row), samples=200).label == cards.label(row) for row in range(10)
         ]
     assert sum(right) >= 9
+
+
+def test_the_signs_recipe_writes_the_bundled_pipeline_but_for_its_weights(tmp_path):
+    images = np.random.default_rng(0).integers(256, size=(43, 32, 32, 3), dtype=np.uint8)
+    np.savez(data := tmp_path / "signs.npz", images=images, labels=np.arange(43), classes=signs.SIGNS)
+    usual = [data, data, "--out", tmp_path / "out", "--steps", 1, "--samples", 20, "--limit", 2]
+    result = CliRunner().invoke(main, ["recipe", "signs", *map(str, usual)], catch_exceptions=False)
+    assert result.exit_code == 0, result.stderr
+    made, bundled = tmp_path / "out/signs", BUNDLED / "signs"
+    for name in ("pipeline.toml", "rules.mln"):
+        assert (made / name).read_text() == (bundled / name).read_text()
+    for name in ("sensors.onnx", "sticker.onnx"):
+        assert b".py" not in (bundled / name).read_bytes()
+        ours, theirs = (onnx.load(folder / name).graph for folder in (made, bundled))
+        assert [node.op_type for node in ours.node] == [node.op_type for node in theirs.node]
+    assert sum(path.stat().st_size for path in bundled.iterdir()) < 5_000_000
+
+
+def test_the_bundled_signs_tells_drawn_signs_and_their_groups_from_other_pictures():
+    with Certifier("signs") as certifier:
+        assert {certifier.certify(draw_sign(name), samples=200).label for name in PAINTERS} == set(PAINTERS)
+        stripes = np.broadcast_to(np.arange(32, dtype=np.float32) // 4 % 2, (3, 32, 32))
+        assert certifier.certify(stripes, samples=200).label == "none"
+        masked = certifier.certify(draw_sign("speed_50"), threat=Threat(sticker=5))
+    assert [(each.label, each.certified) for each in masked.levels] == [("speed_limit", True)]

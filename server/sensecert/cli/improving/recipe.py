@@ -12,6 +12,7 @@ from sensecert.cli.improving.pytorch import OPTIMISERS, SEED, folding, using_pyt
 from sensecert.cli.options import COUNT, PATH
 
 RECIPES = {
+    "signs": "All 43 classes of GTSRB, with their groups and `none`.",
     "roadsign": "Twelve classes of GTSRB.",
     "mnist": "MNIST, with constructed attributes.",
     "cifar10": "CIFAR-10, with constructed attributes.",
