@@ -12,8 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from sensecert.datasets import Dataset
-from sensecert.evaluation import Settings, Summary
-from sensecert.evaluation.report import as_text
+from sensecert.evaluation import KNOWLEDGE, Settings, Summary
 from sensecert.files.folders import staged_folder
 from sensecert.inputs import InputSpec
 from sensecert_export.knowledge import Knowledge
@@ -113,7 +112,8 @@ class _Words(Recipe[Reading]):
                 (staged / "rules.mln").write_text(RULES.replace(last, last + more), "utf-8")
         unseen = write_words(test, True, NEW_WORDS)
         found = evaluated(wider, unseen, out / f"more-words-{EVALUATION}", self.evaluation)
-        log.info("on %d words that training never saw:\n%s", len(NEW_WORDS), as_text(found))
+        for radius, share in zip(found.radii, found.variants[KNOWLEDGE].accuracy, strict=True):
+            log.info("%d new words: %.1f%% right and certified at %g", len(NEW_WORDS), 100 * share, radius)
         return summary
 
     def without_rules(self) -> Recipe[Knowledge]:
