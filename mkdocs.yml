@@ -12,6 +12,7 @@ nav:
       - guides/evaluate.md
       - guides/train.md
       - guides/rules.md
+      - guides/parts.md
       - guides/deploy.md
       - guides/monitor.md
   - Reference:
