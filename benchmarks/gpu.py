@@ -30,7 +30,7 @@ DRAWS = {"roadsign": 100_000, "small-cnn": 100_000, "14-cnns": 10_000, "resnet18
 
 def check_noise() -> Iterator[tuple[str, bool]]:
     device = open_device("cuda")
-    source, origin = Noise(Gaussian(1.0, 1), device.entropy(), device.xp), device.xp.zeros(1, np.int32)
+    source, origin = Noise(Gaussian(1.0, 1), device.entropy(), device.xp), device.xp.zeros((1, 1), np.int32)
     memory = device.xp.zeros(WORDS_A_VALUE << 26, np.uint32)
     edges, rounds = (3, 4, 5, 5.5, 6), 150
     beyond, starts = np.zeros((2, len(edges)), int), set()

@@ -31,7 +31,7 @@ def floor(certifier: Certifier, draws: int) -> float:
 
     def work(_: int) -> None:
         (shape,) = {network.shape for network in sampler.networks}
-        centre, noise = np.zeros(shape, np.int32), Noise(certifier.pipeline.smoothing, Entropy())
+        centre, noise = np.zeros((1, *shape), np.int32), Noise(certifier.pipeline.smoothing, Entropy())
         memory = np.zeros(WORDS_A_VALUE * sampler.batch * centre.size, np.uint32)
         for _ in range(steps):
             noisy = noise.around(centre, sampler.batch, memory)

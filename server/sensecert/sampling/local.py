@@ -142,7 +142,7 @@ class LocalSampler:
             for index, run in runs:
                 chosen[run] = index
         for points, networks in centres:
-            noisy = noise.around_each(points[chosen], rows, memory, tiles=points.shape[1])
+            noisy = noise.around(points[chosen], rows, memory, tiles=points.shape[1])
             for network in networks:
                 yield network, noisy
         self._spare.append(memory)

@@ -6,7 +6,9 @@ from sensecert.smoothing import noise
 from sensecert.smoothing.gaussian import NOISE_ERROR, Gaussian
 from sensecert.smoothing.noise import (
     ENTRIES,
-    SPACING,
+    INTERVAL,
+    STAIR,
+    WIDTH,
     WORDS_A_VALUE,
     Entropy,
     Noise,
@@ -28,31 +30,28 @@ class Seeded(Entropy):
 def batches(x, rows, count, sigma=1.0):
     source, centre = Noise(Gaussian(sigma, 1), Seeded()), Gaussian(sigma, 1).snap(np.asarray(x, np.float32))
     memory = np.zeros(WORDS_A_VALUE * rows * centre.size, np.uint32)
-    return (source.around(centre, rows, memory).copy() for _ in range(count))
+    return (source.around(centre[None], rows, memory).copy() for _ in range(count))
 
 
 @pytest.mark.parametrize("sigma", SIGMAS)
 def test_the_tables_give_every_step_its_gaussian_probability(sigma):
     tables = tables_for(sigma / Gaussian(sigma, 1).step)
     assert (len(tables.entries), len(tables.boxes), tables.chance < 0.01) == (ENTRIES, ENTRIES, True)
-    starts, counts = np.unique(tables.entries, return_counts=True)
-    along = np.r_[0:SPACING:61, SPACING - 1]
-    boxes = np.bincount(tables.boxes, minlength=len(tables.knots))
-    used = tables.line.sum() * SPACING  # the table's value stays whenever no trial succeeds
-    for knot, line, slope, span, count in list(
-        zip(tables.knots, tables.line, tables.slopes, tables.spans, boxes, strict=True)
-    )[:-1]:
-        steps = knot + along
-        accepted = (height(steps, tables.sigma) - line - slope * along) / span
-        assert -1e-12 < accepted.min() < accepted.max() <= 1
-        ways = (SPACING - np.abs(steps[:, None] - starts - (SPACING - 1))).clip(
-            0
-        )  # for two uniforms to add up
-        found = (used * (ways @ counts) / SPACING + tables.chance * count * accepted) / (ENTRIES * SPACING)
-        assert np.allclose(
-            found, stats.norm.pdf(steps, scale=sigma / Gaussian(sigma, 1).step), rtol=1e-13, atol=0
-        )
-    assert 2 * stats.norm.cdf(tables.knots[0] / tables.sigma) < NOISE_ERROR / 1000
+    starts = np.sort(tables.entries + (np.arange(ENTRIES) * WIDTH).astype(np.int32))
+    edges = np.arange(tables.lowest, -tables.lowest, STAIR)
+    steps = (edges[:, None] + [0, 101, STAIR - 1]).ravel()
+    intervals = (steps - tables.lowest) // INTERVAL
+    gap = height(steps, tables.sigma) - tables.stairs[(steps - tables.lowest) // STAIR]
+    accepted = gap / tables.spans[intervals]
+    assert -1e-12 < accepted.min() < accepted.max() <= 1
+    used = tables.stairs.sum() * STAIR  # the table's value stays whenever no trial succeeds
+    ways = starts.searchsorted(steps, "right") - starts.searchsorted(steps - WIDTH, "right")
+    tried = tables.chance * np.bincount(tables.boxes)[intervals] * accepted / INTERVAL
+    found = (used * ways / WIDTH + tried) / ENTRIES
+    assert np.allclose(
+        found, stats.norm.pdf(steps, scale=sigma / Gaussian(sigma, 1).step), rtol=1e-13, atol=0
+    )
+    assert 2 * stats.norm.cdf(tables.lowest / tables.sigma) < NOISE_ERROR / 1000
 
 
 @pytest.mark.parametrize(("rows", "count"), [(500_000, 2), (37, 5000)])
@@ -64,7 +63,7 @@ def test_noise_is_normal_around_each_value_in_batches_of_any_size(sigma, rows, c
     assert stats.kstest(((values - x) / sigma).ravel(), "norm").pvalue > 0.001
 
 
-@pytest.mark.parametrize("shift", [0, 8])
+@pytest.mark.parametrize("shift", [0, 8, 10])
 def test_the_low_bits_of_the_noise_are_uniform(shift):
     (values,) = batches([0], 1_000_000, 1)
     steps = (values.ravel() / Gaussian(1.0, 1).step).astype(int)
