@@ -19,7 +19,7 @@ import yaml
 from click.testing import CliRunner
 
 from sensecert.cli import main
-from sensecert.pipeline.manifest import InputTable, Manifest, SensorTable, check_manifest
+from sensecert.pipeline.manifest import InputTable, Manifest, SensorTable, StickerTable, check_manifest
 from sensecert_reasoning import parse_bayes, parse_rules
 from tests.processes import serving
 
@@ -151,10 +151,10 @@ def test_the_files_shown_in_the_reference_are_valid():
 
 
 def test_the_reference_lists_every_key_of_pipeline_toml():
-    tables = {"": Manifest, "input.": InputTable, "sensors.": SensorTable}
+    tables = {"": Manifest, "input.": InputTable, "sensors.": SensorTable, "sticker.": StickerTable}
     keys = {prefix + key for prefix, table in tables.items() for key in table.model_fields}
     rows = re.findall(r"(?m)^\| (`.*?) \|", read("docs/reference/pipeline.md"))
-    assert set(re.findall(r"`(.*?)`", " ".join(rows))) == keys - {"input", "sensors"}
+    assert set(re.findall(r"`(.*?)`", " ".join(rows))) == keys - {"input", "sensors", "sticker"}
 
 
 def test_the_guide_lists_every_alert():

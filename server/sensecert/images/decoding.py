@@ -17,9 +17,9 @@ from PIL import TiffImagePlugin as tiff
 from PIL.ImageFile import ImageFile
 
 from sensecert.deadline import Stop
+from sensecert.deadline.lane import POLL_SECONDS, Lane
 from sensecert.errors import InvalidRequestError, StoppedError
 from sensecert.images import pixels
-from sensecert.images.lane import POLL_SECONDS, Lane
 from sensecert.images.pixels import Pixels, Size, read_pixels
 
 CHILD_BYTES = 640 << 20

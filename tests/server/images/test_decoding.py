@@ -96,7 +96,7 @@ def test_large_images_wait_their_turn_and_stop_while_small_ones_pass():
 
 
 def test_a_quick_image_is_decoded_even_when_late(monkeypatch):
-    monkeypatch.setattr("sensecert.images.lane.POLL_SECONDS", 60)
+    monkeypatch.setattr("sensecert.deadline.lane.POLL_SECONDS", 60)
     assert decode(SMALL, Stop(0)) == decode(SMALL)
 
 

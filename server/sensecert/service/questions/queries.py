@@ -11,8 +11,8 @@ from contextlib import suppress
 
 from sensecert.certification.certify import claim_for
 from sensecert.deadline import Stop
+from sensecert.deadline.lane import Lane
 from sensecert.errors import InvalidRequestError, OverloadedError
-from sensecert.images.lane import Lane
 from sensecert.pipeline.load import Pipeline
 from sensecert.request import Request
 from sensecert_reasoning import time_limit

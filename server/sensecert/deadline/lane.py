@@ -7,7 +7,7 @@ from concurrent.futures import Future, wait
 from queue import SimpleQueue
 from typing import Generic, TypeVar
 
-from sensecert.deadline import Stop
+from sensecert.deadline.stop import Stop
 
 T = TypeVar("T")
 POLL_SECONDS = 0.02
