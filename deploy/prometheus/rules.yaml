@@ -4,7 +4,7 @@ groups:
       # Calls that do work, as callers see them. A stream counts by its frames.
       - record: code:sensecert_requests:rate5m
         expr: |
-          sum by (code) (rate(sensecert_requests_total{rpc=~"Certify|CertifyStreamFrame|Predict|Reason|ModelInfer"}[5m]))
+          sum by (code) (rate(sensecert_requests_total{rpc=~"Certify|CertifyBatch|CertifyStreamFrame|Predict|Reason|ModelInfer"}[5m]))
       # A status has no series until it first occurs.
       - record: service:sensecert_errors:ratio_rate5m
         expr: |

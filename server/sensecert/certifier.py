@@ -1,11 +1,14 @@
 """Certification inside the caller's own process."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Self, Unpack
 
+from sensecert.certification.batch import certify_batch
 from sensecert.certification.certify import certify
 from sensecert.deadline import Stop
-from sensecert.inputs import Input, read_input
+from sensecert.errors import SensecertError
+from sensecert.inputs import Input, read_batch, read_input
 from sensecert.pipeline.load import Pipeline, load_pipeline
 from sensecert.request import DEFAULT_ALPHA, PREDICT_SAMPLES, Options, Request
 from sensecert.results import Certificate, Prediction
@@ -33,6 +36,16 @@ class Certifier:
         `threat` changes the attacker's powers, and `explain=True` adds what limits the radius.
         """
         return certify(self.pipeline, self.sampler, read_input(x), Request(**options), Stop(timeout))
+
+    def certify_batch(
+        self, inputs: Iterable[Input], *, timeout: float | None = None, **options: Unpack[Options]
+    ) -> list[Certificate | SensecertError]:
+        """Return each input's certificate, or the error that it caused, in order.
+
+        The inputs share the sensors' batches and the `timeout`. Each has the whole of `samples` and `alpha`.
+        """
+        request, stop, batch = Request(**options), Stop(timeout), read_batch(inputs)
+        return batch.merged(certify_batch(self.pipeline, self.sampler, batch.usable, request, stop))
 
     def predict(
         self,

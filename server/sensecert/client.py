@@ -1,25 +1,25 @@
 """Clients for the reasoning service. Their errors and results are the library's own."""
 
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Coroutine, Iterable, Iterator
-from contextlib import AbstractAsyncContextManager, AbstractContextManager, contextmanager
+from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec, TypeVar, Unpack, cast
 
 import grpc
 
-from sensecert.errors import InvalidRequestError, SensecertError
-from sensecert.inputs import Input, read_input
+from sensecert.errors import SensecertError
+from sensecert.inputs import Input, read_batch, read_input
 from sensecert.request import DEFAULT_ALPHA, PREDICT_SAMPLES, Options, Request
 from sensecert.results import Certificate, Marginal, PipelineInfo, Prediction
 from sensecert.rpc import wire
-from sensecert.rpc.transport import Tls, error_for, grpc_options, open_channel, translated
+from sensecert.rpc.streams import BatchStream, Stream
+from sensecert.rpc.transport import Tls, grpc_options, open_channel, translated
 from sensecert.v1 import reasoning_pb2 as messages
 from sensecert.v1.reasoning_pb2_grpc import ReasoningServiceStub
 
 P = ParamSpec("P")
 T = TypeVar("T")
 _OPTIONS = grpc_options(ping_seconds=2, patience_seconds=4)
-_Frame = messages.CertifyStreamRequest
 
 
 class Client(AbstractContextManager["Client"]):
@@ -42,18 +42,49 @@ class Client(AbstractContextManager["Client"]):
         rpc, request = self._stub.Certify, wire.pack_request(pipeline, read_input(x), Request(**options))
         return self._ask(rpc, request, timeout, lambda r: wire.unpack(r.certificate, Certificate))
 
+    def certify_batch(
+        self,
+        pipeline: str,
+        inputs: Iterable[Input],
+        *,
+        timeout: float | None = None,
+        **options: Unpack[Options],
+    ) -> list[Certificate | SensecertError]:
+        """Return each input's certificate, or the error that it caused, in order. The limit is 256 inputs.
+
+        The inputs share the sensors' batches and the `timeout`. Each has the whole of `samples` and `alpha`.
+        """
+        batch = read_batch(inputs)
+        rpc, request = self._stub.CertifyBatch, wire.pack_batch(pipeline, batch.usable, Request(**options))
+        return self._ask(rpc, request, timeout, lambda r: batch.merged(map(wire.unpack_outcome, r.results)))
+
     def certify_stream(
         self,
         pipeline: str,
         frames: Iterable[Input],
         *,
         timeout: float | None = None,
+        live: bool = False,
         **options: Unpack[Options],
     ) -> Iterator[Certificate | SensecertError]:
-        """Yield each frame's certificate, or its error, in order. `timeout` applies to each frame."""
-        stream = _Stream(pipeline, Request(**options), timeout)
-        with stream.open(self._stub.CertifyStream(stream.requests(frames))) as replies:
-            yield from map(stream.outcome, replies)
+        """Yield each frame's certificate, or its error, in order. `timeout` applies to each frame.
+
+        A `live` stream never falls behind: a frame's `timeout` counts from its arrival, and a frame that is
+        stale before its turn yields a `StaleFrameError`.
+        """
+        return Stream(pipeline, Request(**options), timeout, live).run(self._stub, frames)
+
+    def certify_batch_stream(
+        self,
+        pipeline: str,
+        frames: Iterable[Iterable[Input]],
+        *,
+        timeout: float | None = None,
+        live: bool = False,
+        **options: Unpack[Options],
+    ) -> Iterator[list[Certificate | SensecertError] | SensecertError]:
+        """As `certify_stream`, but each frame is a batch, and yields a list unless it fails as a whole."""
+        return BatchStream(pipeline, Request(**options), timeout, live).run(self._stub, frames)
 
     def predict(
         self,
@@ -124,23 +155,34 @@ class AsyncClient(AbstractAsyncContextManager["AsyncClient"]):
         self._stub = ReasoningServiceStub(self._channel)
 
     certify = _awaited(Client.certify)
+    certify_batch = _awaited(Client.certify_batch)
     predict = _awaited(Client.predict)
     reason = _awaited(Client.reason)
     pipelines = _awaited(Client.pipelines)
 
-    async def certify_stream(
+    def certify_stream(
         self,
         pipeline: str,
         frames: AsyncIterable[Input],
         *,
         timeout: float | None = None,
+        live: bool = False,
         **options: Unpack[Options],
     ) -> AsyncIterator[Certificate | SensecertError]:
         """As `Client.certify_stream`, with frames from an asynchronous iterable."""
-        stream = _Stream(pipeline, Request(**options), timeout)
-        with stream.open(self._stub.CertifyStream(stream.async_requests(frames))) as replies:
-            async for reply in replies:
-                yield stream.outcome(reply)
+        return Stream(pipeline, Request(**options), timeout, live).run_async(self._stub, frames)
+
+    def certify_batch_stream(
+        self,
+        pipeline: str,
+        frames: AsyncIterable[Iterable[Input]],
+        *,
+        timeout: float | None = None,
+        live: bool = False,
+        **options: Unpack[Options],
+    ) -> AsyncIterator[list[Certificate | SensecertError] | SensecertError]:
+        """As `Client.certify_batch_stream`, with frames from an asynchronous iterable."""
+        return BatchStream(pipeline, Request(**options), timeout, live).run_async(self._stub, frames)
 
     async def close(self) -> None:
         """Close the connection, and cancel the calls that are still running."""
@@ -152,51 +194,3 @@ class AsyncClient(AbstractAsyncContextManager["AsyncClient"]):
     async def _ask(self, rpc: Any, request: object, timeout: float | None, read: Callable[[Any], T]) -> T:
         with translated():
             return read(await rpc(request, timeout=timeout))
-
-
-class _Stream:
-    """Sends frames and reads their outcomes. gRPC would hide an error that the frames' source raises."""
-
-    def __init__(self, pipeline: str, request: Request, timeout: float | None) -> None:
-        self._pipeline, self._request, self._timeout = pipeline, request, timeout
-        self._unreadable: dict[int, SensecertError] = {}
-        self._sent = self._received = 0
-        self._crash: Exception | None = None
-
-    def requests(self, frames: Iterable[Input]) -> Iterator[_Frame]:
-        try:
-            yield from map(self._request_for, frames)
-        except Exception as error:
-            self._crash = error
-
-    async def async_requests(self, frames: AsyncIterable[Input]) -> AsyncIterator[_Frame]:
-        try:
-            async for frame in frames:
-                yield self._request_for(frame)
-        except Exception as error:
-            self._crash = error
-
-    def outcome(self, reply: messages.CertifyStreamResponse) -> Certificate | SensecertError:
-        self._received += 1
-        if reply.HasField("certificate"):
-            return wire.unpack(reply.certificate, Certificate)
-        code = next(code for code in grpc.StatusCode if code.value[0] == reply.failure.code)
-        return self._unreadable.pop(self._received, None) or error_for(code, reply.failure.message)
-
-    @contextmanager
-    def open(self, call: Any) -> Iterator[Any]:
-        try:
-            with translated():
-                yield call
-        finally:
-            call.cancel()
-        if self._crash:
-            raise self._crash
-
-    def _request_for(self, x: Input) -> _Frame:
-        self._sent += 1
-        try:
-            frame = wire.pack_request(self._pipeline, read_input(x), self._request)
-        except InvalidRequestError as error:
-            self._unreadable[self._sent], frame = error, None  # an empty frame keeps its place in the order
-        return _Frame(frame=frame, timeout=self._timeout)

@@ -1,7 +1,11 @@
 """The errors that sensecert raises. Their messages are safe to show a client."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from typing import Any, Generic, TypeVar
+
+T = TypeVar("T")
+R = TypeVar("R")
 
 
 class SensecertError(Exception):
@@ -50,6 +54,30 @@ class OverloadedError(SensecertError):
 
 class StoppedError(SensecertError):
     """The request was cancelled, or its deadline passed."""
+
+
+class StaleFrameError(StoppedError):
+    """A live stream skipped this frame, because its time ran out or a newer frame came before its turn."""
+
+
+class Sifted(Generic[T]):
+    """What `read` makes of the items of a batch, with those that it refuses set aside."""
+
+    def __init__(self, read: Callable[[Any], T], items: Iterable[object]) -> None:
+        self.usable: list[T] = []
+        self.refused: dict[int, InvalidRequestError] = {}
+        for place, item in enumerate(items):
+            try:
+                self.usable.append(read(item))
+            except InvalidRequestError as error:
+                self.refused[place] = error.with_traceback(None)  # its frames would keep the batch alive
+
+    def merged(self, results: Iterable[R | SensecertError]) -> list[R | SensecertError]:
+        """The usable items' results, with each refused item's error back in its place."""
+        merged = list(results)
+        for place, error in self.refused.items():
+            merged.insert(place, error)
+        return merged
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

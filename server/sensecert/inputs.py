@@ -5,7 +5,7 @@ import math
 import os
 import re
 import zlib
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from itertools import accumulate, pairwise, starmap
 from pathlib import Path
@@ -17,7 +17,7 @@ from numpy.lib.npyio import NpzFile
 from numpy.typing import ArrayLike, NDArray
 
 from sensecert.deadline import Stop
-from sensecert.errors import InvalidRequestError, blaming, suggest
+from sensecert.errors import InvalidRequestError, Sifted, blaming, suggest
 from sensecert.images.decoding import decode_image
 
 SUFFIXES = (".png", ".jpg", ".jpeg", ".ppm", ".pgm", ".pbm", ".pnm", ".bmp", ".tif", ".tiff", ".webp", ".npy")
@@ -169,6 +169,12 @@ def read_input(x: Input) -> Given:
         with blaming(name, raising=InvalidRequestError):
             named[str(name)] = read_one(each)
     return named
+
+
+def read_batch(inputs: Iterable[Input]) -> Sifted[Given]:
+    if isinstance(inputs, str | bytes | Mapping) or not isinstance(inputs, Iterable):
+        raise InvalidRequestError(f"a batch must be a list of inputs, not a {type(inputs).__name__}")
+    return Sifted(read_input, inputs)
 
 
 def read_one(x: OneInput) -> Tensor | bytes:

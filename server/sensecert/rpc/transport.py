@@ -12,6 +12,7 @@ import grpc
 from sensecert import errors
 
 MAX_MESSAGE_BYTES = 65 << 20  # the largest input tensor, and room to spare
+MAX_BATCH = 256  # inputs
 RETRY_HINT = "grpc-retry-pushback-ms"
 REQUEST_ID = "x-request-id"
 
@@ -22,13 +23,19 @@ STATUS: dict[type[errors.SensecertError], grpc.StatusCode] = {
     errors.OverloadedError: grpc.StatusCode.RESOURCE_EXHAUSTED,
     errors.UnavailableError: grpc.StatusCode.UNAVAILABLE,
     errors.VersionError: grpc.StatusCode.ABORTED,
+    errors.StaleFrameError: grpc.StatusCode.DEADLINE_EXCEEDED,
     errors.StoppedError: grpc.StatusCode.DEADLINE_EXCEEDED,
 }
-_ERRORS = {code: kind for kind, code in STATUS.items()}
+_ERRORS = {code.value[0]: kind for kind, code in STATUS.items()}  # of two with one code, the later
 
 
-def error_for(code: grpc.StatusCode, message: str) -> errors.SensecertError:
+def error_for(code: int, message: str) -> errors.SensecertError:
     return _ERRORS.get(code, errors.SensecertError)(message)
+
+
+def check_batch(size: int) -> None:
+    if size > MAX_BATCH:
+        raise errors.InvalidRequestError(f"the batch has {size:,} inputs; the limit is {MAX_BATCH}")
 
 
 @contextmanager
@@ -39,7 +46,7 @@ def translated() -> Iterator[None]:
     except grpc.RpcError as failure:
         code, message = failure.code(), failure.details() or failure.code().name
         if code is not grpc.StatusCode.RESOURCE_EXHAUSTED:
-            raise error_for(code, message) from failure
+            raise error_for(code.value[0], message) from failure
         trailers: Any = failure.trailing_metadata() or ()
         for key, value in trailers:
             if key == RETRY_HINT:

@@ -13,17 +13,25 @@ import numpy as np
 from google.protobuf.message import Message
 
 from sensecert import results
-from sensecert.errors import InvalidRequestError, blaming
+from sensecert.errors import InvalidRequestError, SensecertError, Sifted, blaming
 from sensecert.inputs import Given, Tensor
 from sensecert.request import Options, Request
+from sensecert.rpc.transport import STATUS, check_batch, error_for
 from sensecert.threat import Threat
 from sensecert.v1 import input_pb2
-from sensecert.v1.reasoning_pb2 import CertifyRequest, ReasonRequest
+from sensecert.v1.reasoning_pb2 import (
+    CertifyBatchRequest,
+    CertifyBatchResponse,
+    CertifyRequest,
+    CertifyStreamResponse,
+    ReasonRequest,
+)
 
 if TYPE_CHECKING:
     from sensecert_reasoning import Method
 
 T = TypeVar("T")
+Outcome = results.Certificate | SensecertError
 AtomIntervals = Mapping[str, Sequence[float]]
 
 MAX_AXES = 16
@@ -93,6 +101,28 @@ def _unpack_form(message: input_pb2.Input | input_pb2.NamedInput) -> Tensor | by
 
 def pack_request(pipeline: str, x: Given, request: Request) -> CertifyRequest:
     return CertifyRequest(pipeline=pipeline, input=pack_input(x), **pack(request))
+
+
+def pack_batch(pipeline: str, inputs: Sequence[Given], request: Request) -> CertifyBatchRequest:
+    check_batch(len(inputs))
+    return CertifyBatchRequest(pipeline=pipeline, inputs=map(pack_input, inputs), **pack(request))
+
+
+def unpack_batch(message: CertifyBatchRequest) -> Sifted[Given]:
+    check_batch(len(message.inputs))
+    return Sifted(unpack_input, message.inputs)
+
+
+def pack_outcome(outcome: Outcome) -> Any:
+    if isinstance(outcome, SensecertError):
+        return {"failure": {"code": STATUS[type(outcome)].value[0], "message": str(outcome)[:1000]}}
+    return {"certificate": pack(outcome)}
+
+
+def unpack_outcome(message: CertifyBatchResponse.Result | CertifyStreamResponse) -> Outcome:
+    if message.HasField("certificate"):
+        return unpack(message.certificate, results.Certificate)
+    return error_for(message.failure.code, message.failure.message)
 
 
 def unpack_request(message: Message, **defaults: Any) -> Request:

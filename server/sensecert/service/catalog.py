@@ -11,6 +11,8 @@ from sensecert.pipeline.load import Pipeline, load_pipeline
 from sensecert.sampling.votes import Sampler
 from sensecert.smoothing import gaussian
 
+REVISION = 2  # of sensor.proto
+
 
 @dataclass(frozen=True)
 class Served:
@@ -26,7 +28,7 @@ class Served:
 
 def version_of(pipeline: Pipeline) -> str:
     """Replicas' votes may be added only if their pipeline and their way of sampling are the same."""
-    return f"{pipeline.digest}+{gaussian.METHOD}"
+    return f"{pipeline.digest}+{gaussian.METHOD}+{REVISION}"
 
 
 class Catalog:

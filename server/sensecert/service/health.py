@@ -7,6 +7,7 @@ from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 
 from sensecert.errors import UnknownPipelineError
 from sensecert.service.calls.handling import Call, Calls, Handler
+from sensecert.service.calls.inbox import Arrival
 from sensecert.service.logs import log
 
 SERVICE = "grpc.health.v1.Health"
@@ -54,10 +55,12 @@ class Health:
             raise UnknownPipelineError("the server has no such service")
         return reply
 
-    async def _watch(self, request: HealthCheckRequest, _: Call) -> AsyncIterator[HealthCheckResponse]:
+    async def _watch(
+        self, arrival: Arrival[HealthCheckRequest], _: Call
+    ) -> AsyncIterator[HealthCheckResponse]:
         sent = None
         while True:
-            if (status := self._status(request.service)) == sent:
+            if (status := self._status(arrival.request.service)) == sent:
                 await self._changed.wait()
             else:
                 yield (sent := status)

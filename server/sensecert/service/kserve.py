@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from google.protobuf.message import Message
 
-from sensecert.errors import InvalidRequestError, SensorError, UnknownPipelineError, suggest
+from sensecert.errors import InvalidRequestError, SensecertError, SensorError, UnknownPipelineError, suggest
 from sensecert.inputs import Given, InputSpec, Tensor
 from sensecert.request import Request
 from sensecert.results import Certificate
@@ -95,16 +95,18 @@ class InferenceService:
             raise InvalidRequestError(f"there is no output {name[:100]!r}; {suggest(name, OUTPUTS)}")
         names, spec = list(dict.fromkeys(names)), served.pipeline.input
         asked, seconds = _read_parameters(request)
-        whole, inputs, certificates = call.stop.within(seconds), _read_inputs(request, spec), []
+        call.stop, inputs = call.stop.within(seconds), _read_inputs(request, spec)
         # A bad row fails before any draw. Large tensors are decoded again, so that they never pile up.
         for row, given in enumerate(inputs if len(inputs) > 1 else ()):
             with _naming(row):
-                x = spec.decode(given, whole)
+                x = spec.decode(given, call.stop)
                 inputs[row] = x if x.nbytes <= SMALL_BYTES else given
-        for row, given in enumerate(inputs):
-            call.stop = whole.within(whole.remaining and whole.remaining / (len(inputs) - row))
-            with _naming(row):
-                certificates.append(self._reasoning.certify(served, given, asked, call))
+        certificates = []
+        for row, outcome in enumerate(self._reasoning.certify_batch(served, inputs, asked, call)):
+            if isinstance(outcome, SensecertError):
+                with _naming(row):
+                    raise outcome
+            certificates.append(outcome)
         return messages.ModelInferResponse(
             model_name=served.pipeline.name,
             model_version=served.pipeline.digest,

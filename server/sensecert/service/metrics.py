@@ -28,6 +28,7 @@ class Metrics:
         self.ready = gauge("ready", "1 while the server can answer: sensors reachable, and not draining.")
         self.reloads = counter("reloads", "Attempts to reload the pipelines.", ["result"])
         self.draws = counter("draws", "Noisy copies whose votes were counted.", ["pipeline"])
+        self.failed_inputs = counter("failed_inputs", "Inputs of batches that failed alone.", ["code"])
         self.lost_shares = counter("lost_shares", "Shares of draws that a sensor replica failed.", ["code"])
         self._info = gauge("pipeline_info", "The version of each pipeline.", ["pipeline", "digest"])
         self._outcomes = counter("certificates", "Certificates, by outcome.", ["pipeline", "outcome"])

@@ -1,19 +1,24 @@
 """The reasoning service, which turns the sensors' votes into certificates."""
 
 import logging
-from collections.abc import AsyncIterator
+import math
+from collections import Counter
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
 
+from sensecert.certification.batch import certify_batch
 from sensecert.certification.certify import certify
-from sensecert.errors import InvalidRequestError, StoppedError
+from sensecert.errors import InvalidRequestError, SensecertError, StoppedError
 from sensecert.inputs import Given
 from sensecert.request import PREDICT_SAMPLES, Request
 from sensecert.results import Certificate, Marginal, Prediction
 from sensecert.rpc import wire
-from sensecert.service.calls.handling import Call, Calls, Handler, RefusalError
+from sensecert.rpc.transport import STATUS
+from sensecert.service.calls.handling import Call, Calls, Handler
 from sensecert.service.catalog import Catalog, Served
+from sensecert.service.frames import Frames
 from sensecert.service.metrics import Metrics
 from sensecert.service.questions.answering import Job, answer
 from sensecert.service.questions.pool import Reasoners
@@ -24,6 +29,8 @@ SERVICE = "sensecert.v1.ReasoningService"
 MAX_RULES = 100_000
 MAX_REASON_BYTES = 1_000_000
 PLAIN_REASON_BYTES = 50_000
+DECODED_VALUES = 1 << 20  # the most that a batch holds at once, unless one input is larger
+SECONDS_A_RESULT = 0.0002  # kept back from a batch's deadline, for both ends to convert each result
 
 
 class ReasoningService:
@@ -35,38 +42,58 @@ class ReasoningService:
         calls = self._calls
         return {
             "Certify": calls.unary("Certify", messages.CertifyRequest, partial(calls.work, self._reply)),
-            "CertifyStream": calls.stream("CertifyStream", messages.CertifyStreamRequest, self._frame),
+            "CertifyBatch": calls.unary(
+                "CertifyBatch", messages.CertifyBatchRequest, partial(calls.work, self._batch)
+            ),
+            "CertifyStream": Frames(calls, self._reply, self._batch).handler(),
             "Predict": calls.unary("Predict", messages.PredictRequest, partial(calls.work, self._predict)),
             "Reason": calls.unary("Reason", messages.ReasonRequest, self._reason),
             "ListPipelines": calls.unary("ListPipelines", messages.ListPipelinesRequest, self._list),
         }
 
-    def certify(self, served: Served, x: Given, request: Request, call: Call) -> Certificate:
+    def certify_batch(
+        self, served: Served, inputs: Sequence[Given], request: Request, call: Call
+    ) -> list[wire.Outcome]:
+        """Large inputs go a few at a time, each with its share of the time, so that they never pile up."""
+        pipeline, outcomes = served.pipeline, list[wire.Outcome]()
         if request.query:
-            self._queries.prepare(served.pipeline, request, call.stop)
-        certificate = certify(served.pipeline, served.sampler, x, request, call.stop)
+            self._queries.prepare(pipeline, request, call.stop)
+        left = call.stop.remaining
+        whole = call.stop.within(left and max(left - SECONDS_A_RESULT * len(inputs), left / 2))
+        most = max(1, DECODED_VALUES // math.prod(pipeline.input.shape))
+        while rest := inputs[len(outcomes) :]:
+            stop = whole.within((left := whole.remaining) and left * min(1, most / len(rest)))
+            outcomes += certify_batch(pipeline, served.sampler, rest[:most], request, stop)
+        certificates = [each for each in outcomes if isinstance(each, Certificate)]
+        call.notes.update(
+            pipeline=pipeline.name,
+            outcomes=Counter(map(self._metrics.observe, certificates)),
+            samples=sum(each.samples for each in certificates),
+        )
+        return outcomes
+
+    def _certify(self, request: Any, call: Call, **defaults: Any) -> Certificate:
+        x, asked = wire.unpack_input(request.input), wire.unpack_request(request, **defaults)
+        served = self._catalog.named(request.pipeline)
+        if asked.query:
+            self._queries.prepare(served.pipeline, asked, call.stop)
+        certificate = certify(served.pipeline, served.sampler, x, asked, call.stop)
         outcome = self._metrics.observe(certificate)
         call.notes.update(pipeline=certificate.pipeline, outcome=outcome, samples=certificate.samples)
         return certificate
 
-    def _certify(self, request: Any, call: Call, **defaults: Any) -> Certificate:
-        x, asked = wire.unpack_input(request.input), wire.unpack_request(request, **defaults)
-        return self.certify(self._catalog.named(request.pipeline), x, asked, call)
-
     def _reply(self, request: messages.CertifyRequest, call: Call) -> messages.CertifyResponse:
         return messages.CertifyResponse(certificate=wire.pack(self._certify(request, call)))
 
-    async def _frame(self, request: Any, stream: Call) -> AsyncIterator[messages.CertifyStreamResponse]:
-        stream.level, reply = logging.INFO, messages.CertifyStreamResponse()
-        try:
-            with self._calls.accounted(Call("CertifyStreamFrame", stream.stop, stream.size)) as call:
-                call.stop = stream.stop.within(request.timeout if request.HasField("timeout") else None)
-                done = await self._calls.work(self._reply, request.frame, call)
-                reply.certificate.CopyFrom(done.certificate)
-        except RefusalError as refusal:
-            reply.failure.code, reply.failure.message = refusal.code.value[0], refusal.message
-        del request  # the caller may be slow to take the reply
-        yield reply
+    def _batch(self, request: messages.CertifyBatchRequest, call: Call) -> messages.CertifyBatchResponse:
+        served, asked = self._catalog.named(request.pipeline), wire.unpack_request(request)
+        batch = wire.unpack_batch(request)
+        outcomes = batch.merged(self.certify_batch(served, batch.usable, asked, call))
+        for error in outcomes:
+            if isinstance(error, SensecertError):
+                self._metrics.failed_inputs.labels(STATUS[type(error)].name).inc()
+                call.notes["outcomes"]["failed"] += 1
+        return messages.CertifyBatchResponse(results=map(wire.pack_outcome, outcomes))
 
     def _predict(self, request: messages.PredictRequest, call: Call) -> messages.PredictResponse:
         certificate = self._certify(request, call, samples=PREDICT_SAMPLES, radius=0.0)

@@ -12,6 +12,7 @@ from grpc_reflection.v1alpha.reflection_pb2 import ServerReflectionRequest, Serv
 
 from sensecert.service import kserve
 from sensecert.service.calls.handling import Call, Calls, Handler
+from sensecert.service.calls.inbox import Arrival
 from sensecert.v1 import inference_pb2, input_pb2, reasoning_pb2, sensor_pb2
 
 SERVICES = ("grpc.reflection.v1.ServerReflection", "grpc.reflection.v1alpha.ServerReflection")
@@ -27,9 +28,11 @@ def reflection_methods(services: Sequence[str], calls: Calls) -> dict[str, Handl
     pool.Add(_declaring(SERVICES[0], METHODS, streams=True))
     servicer: Any = reflection.aio.ReflectionServicer([*services, *SERVICES], pool)
 
-    async def answer(request: ServerReflectionRequest, _: Call) -> AsyncIterator[ServerReflectionResponse]:
+    async def answer(
+        arrival: Arrival[ServerReflectionRequest], _: Call
+    ) -> AsyncIterator[ServerReflectionResponse]:
         async def requests() -> AsyncIterator[ServerReflectionRequest]:
-            yield request
+            yield arrival.request
 
         async for reply in servicer.ServerReflectionInfo(requests(), None):
             yield reply

@@ -3,6 +3,7 @@
 import json
 import math
 import time
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -19,7 +20,7 @@ from sensecert.inputs import Tensor
 from sensecert.pipeline.load import Pipeline
 from sensecert.pipeline.masking import Masks, Pairs
 from sensecert.rpc import wire
-from sensecert.rpc.transport import REQUEST_ID, Tls, grpc_options, open_channel, translated
+from sensecert.rpc.transport import MAX_BATCH, REQUEST_ID, Tls, grpc_options, open_channel, translated
 from sensecert.sampling.votes import Ballots, Votes
 from sensecert.service.catalog import version_of
 from sensecert.service.metrics import Metrics
@@ -37,7 +38,8 @@ CHANNEL_OPTIONS = grpc_options(ping_seconds=1, patience_seconds=2) | {
     "grpc.dns_min_time_between_resolutions_ms": 2000,
 }
 MIN_SHARE = 256  # fewer draws are not worth a call of their own
-MAX_BYTES_IN_FLIGHT = 64 << 20  # for one request, since each share carries a copy of the input
+SHARE_BYTES = 4 << 20  # of the inputs that go in one call, unless one is larger
+MAX_BYTES_IN_FLIGHT = 64 << 20  # for one request, since each share carries a copy of its inputs
 ROUNDS = 3  # more shares than are in flight, so that any number of replicas gets about equal work
 QUICK_SECONDS = 0.2  # for quicker work than this, the extra calls would cost more than uneven shares
 PATIENCE = 1.5  # seconds of nothing but failures before giving up
@@ -77,26 +79,29 @@ class RemoteSampler:
 
     def count_votes_at(self, inputs: Sequence[Tensor], draws: Sequence[int], stop: Stop) -> list[Votes]:
         """A share counts once, when its one reply arrives. A lost share is drawn again, with fresh noise."""
-        fanout, began = self._fanout(inputs[0]), time.monotonic()
+        most = max(1, min(len(inputs), MAX_BATCH, SHARE_BYTES // inputs[0].nbytes))
+        fanout, began = self._fanout(most * inputs[0].nbytes), time.monotonic()
         rounds = 1 if sum(draws) * self.seconds_a_draw < QUICK_SECONDS else ROUNDS
-        shares = []  # each one's input and draws
-        for index, total in enumerate(draws):
-            count = max(1, min(total // MIN_SHARE, fanout * rounds))
-            shares += [(index, total // count + (i < total % count)) for i in range(count)]
+        shares = [
+            share
+            for first in range(0, len(inputs), most)
+            for share in _cut(dict(enumerate(draws[first : first + most], first)), fanout * rounds)
+        ]
 
-        def request(share: tuple[int, int]) -> SampleRequest:
-            x = wire.pack_tensor(inputs[share[0]])
-            return SampleRequest(digest=version_of(self.pipeline), input=x, draws=share[1])
+        def request(share: dict[int, int]) -> SampleRequest:
+            tensors = [wire.pack_tensor(inputs[index]) for index in share]
+            return SampleRequest(digest=version_of(self.pipeline), inputs=tensors, draws=share.values())
 
         votes = [Votes.none(len(self.pipeline.atoms))] * len(inputs)
-        for (index, share), reply in self._spread(self.replicas.stub.Sample, request, shares, fanout, stop):
-            votes[index] += self._checked(reply, share)
+        for share, reply in self._spread(self.replicas.stub.Sample, request, shares, fanout, stop):
+            for index, more in zip(share, self._checked(reply, list(share.values())), strict=True):
+                votes[index] += more
         self.seconds_a_draw = min(self.seconds_a_draw, (time.monotonic() - began) / sum(draws))
         return votes
 
     def masked_votes(self, x: Tensor, masks: Masks, pairs: Pairs, stop: Stop) -> Ballots:
         """Each share is a run of whole batches."""
-        batches, fanout, choices = masks.batches(pairs), self._fanout(x), self.pipeline.masking.choices
+        batches, fanout, choices = masks.batches(pairs), self._fanout(x.nbytes), self.pipeline.masking.choices
         count = max(1, min(len(pairs) // MIN_SHARE, len(batches), fanout))
         shares = [share[share >= 0] for share in np.array_split(batches, count)]
         ballots = np.empty((len(pairs), len(choices)), np.int32)
@@ -114,8 +119,8 @@ class RemoteSampler:
             ballots[share] = votes.reshape(len(share), -1)
         return ballots
 
-    def _fanout(self, x: Tensor) -> int:
-        return max(1, min(self.replicas.fanout, MAX_BYTES_IN_FLIGHT // x.nbytes))
+    def _fanout(self, share_bytes: int) -> int:
+        return max(1, min(self.replicas.fanout, MAX_BYTES_IN_FLIGHT // share_bytes))
 
     def _spread(
         self, method: Any, request: Callable[[Share], Any], shares: Sequence[Share], fanout: int, stop: Stop
@@ -159,12 +164,24 @@ class RemoteSampler:
                 call.cancel()
         return replies
 
-    def _checked(self, reply: SampleResponse, share: int) -> Votes:
-        counts = np.array(reply.votes)
-        in_range = ((counts >= 0) & (counts <= share)).all()
-        if reply.draws != share or len(counts) != len(self.pipeline.atoms) or not in_range:
-            raise UnavailableError("a sensor replica's votes do not match the draws that it was asked for")
-        return Votes(counts, share)
+    def _checked(self, reply: SampleResponse, draws: list[int]) -> list[Votes]:
+        if list(reply.draws) == draws and len(reply.votes) == len(draws) * len(self.pipeline.atoms):
+            counts = np.array(reply.votes).reshape(len(draws), -1)
+            if ((counts >= 0) & (counts <= np.array(draws)[:, None])).all():
+                return list(map(Votes, counts, draws))
+        raise UnavailableError("a sensor replica's votes do not match the draws that it was asked for")
+
+
+def _cut(draws: dict[int, int], most: int) -> list[dict[int, int]]:
+    """The draws of some inputs, stood in one line and cut into at most so many equal shares."""
+    total, first = sum(draws.values()), 0
+    count = max(1, min(total // MIN_SHARE, most))
+    size, shares = math.ceil(total / count), defaultdict[int, dict[int, int]](dict)
+    for index, length in draws.items():
+        for share in range(first // size, math.ceil((first + length) / size)):
+            shares[share][index] = min(first + length, (share + 1) * size) - max(first, share * size)
+        first += length
+    return list(shares.values())
 
 
 @dataclass

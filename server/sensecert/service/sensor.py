@@ -7,6 +7,7 @@ import numpy as np
 from sensecert.errors import InvalidRequestError
 from sensecert.request import check_draws
 from sensecert.rpc import wire
+from sensecert.rpc.transport import check_batch
 from sensecert.service.calls.handling import Call, Calls, Handler
 from sensecert.service.catalog import Catalog
 from sensecert.service.metrics import Metrics
@@ -17,7 +18,7 @@ SERVICE = "sensecert.v1.SensorService"
 
 def sensor_methods(catalog: Catalog, calls: Calls, metrics: Metrics) -> dict[str, Handler]:
     async def sample(request: SampleRequest, call: Call) -> SampleResponse:
-        if request.draws or request.HasField("input"):
+        if request.draws or request.inputs:
             return await calls.work(count_votes, request, call)
         call.rpc = "Probe"
         catalog.with_version(request.digest)
@@ -25,12 +26,18 @@ def sensor_methods(catalog: Catalog, calls: Calls, metrics: Metrics) -> dict[str
 
     def count_votes(request: SampleRequest, call: Call) -> SampleResponse:
         served = catalog.with_version(request.digest)
-        check_draws(request.draws, "draws")
-        x = served.pipeline.input.decode(wire.unpack_tensor(request.input))
-        votes = served.sampler.count_votes(x, request.draws, call.stop)
-        metrics.draws.labels(served.pipeline.name).inc(votes.draws)
-        call.notes.update(pipeline=served.pipeline.name, draws=votes.draws)
-        return SampleResponse(votes=votes.counts.tolist(), draws=votes.draws)
+        pipeline = served.pipeline
+        check_batch(len(request.inputs))
+        if len(request.draws) != len(request.inputs):
+            raise InvalidRequestError("give one number of draws for each input")
+        for count in (draws := list(request.draws)):
+            check_draws(count, "draws")
+        inputs = [pipeline.input.decode(wire.unpack_tensor(each)) for each in request.inputs]
+        votes = served.sampler.count_votes_at(inputs, draws, call.stop)
+        metrics.draws.labels(pipeline.name).inc(sum(draws))
+        call.notes.update(pipeline=pipeline.name, draws=sum(draws))
+        counts = np.concatenate([each.counts for each in votes])
+        return SampleResponse(votes=counts.tolist(), draws=[each.draws for each in votes])
 
     def mask(request: MaskRequest, call: Call) -> MaskResponse:
         served = catalog.with_version(request.digest)

@@ -173,28 +173,152 @@ class CertifyResponse(_message.Message):
 Global___CertifyResponse: _TypeAlias = CertifyResponse  # noqa: Y015
 
 @_typing.final
+class CertifyBatchRequest(_message.Message):
+    """The fields other than `inputs` are those of CertifyRequest. Each input has the whole of `samples` and `alpha`."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PIPELINE_FIELD_NUMBER: _builtins.int
+    INPUTS_FIELD_NUMBER: _builtins.int
+    SAMPLES_FIELD_NUMBER: _builtins.int
+    ALPHA_FIELD_NUMBER: _builtins.int
+    RADIUS_FIELD_NUMBER: _builtins.int
+    THREAT_FIELD_NUMBER: _builtins.int
+    EXPLAIN_FIELD_NUMBER: _builtins.int
+    QUERY_FIELD_NUMBER: _builtins.int
+    pipeline: _builtins.str
+    samples: _builtins.int
+    alpha: _builtins.float
+    radius: _builtins.float
+    explain: _builtins.bool
+    query: _builtins.str
+    @_builtins.property
+    def inputs(self) -> _containers.RepeatedCompositeFieldContainer[_input_pb2.Input]:
+        """At most 256."""
+
+    @_builtins.property
+    def threat(self) -> Global___Threat: ...
+    def __init__(
+        self,
+        *,
+        pipeline: _builtins.str = ...,
+        inputs: _abc.Iterable[_input_pb2.Input] | None = ...,
+        samples: _builtins.int | None = ...,
+        alpha: _builtins.float | None = ...,
+        radius: _builtins.float | None = ...,
+        threat: Global___Threat | None = ...,
+        explain: _builtins.bool = ...,
+        query: _builtins.str | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_alpha", b"_alpha", "_query", b"_query", "_radius", b"_radius", "_samples", b"_samples", "alpha", b"alpha", "query", b"query", "radius", b"radius", "samples", b"samples", "threat", b"threat"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_alpha", b"_alpha", "_query", b"_query", "_radius", b"_radius", "_samples", b"_samples", "alpha", b"alpha", "explain", b"explain", "inputs", b"inputs", "pipeline", b"pipeline", "query", b"query", "radius", b"radius", "samples", b"samples", "threat", b"threat"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__alpha: _TypeAlias = _typing.Literal["alpha"]  # noqa: Y015
+    _WhichOneofArgType__alpha: _TypeAlias = _typing.Literal["_alpha", b"_alpha"]  # noqa: Y015
+    _WhichOneofReturnType__query: _TypeAlias = _typing.Literal["query"]  # noqa: Y015
+    _WhichOneofArgType__query: _TypeAlias = _typing.Literal["_query", b"_query"]  # noqa: Y015
+    _WhichOneofReturnType__radius: _TypeAlias = _typing.Literal["radius"]  # noqa: Y015
+    _WhichOneofArgType__radius: _TypeAlias = _typing.Literal["_radius", b"_radius"]  # noqa: Y015
+    _WhichOneofReturnType__samples: _TypeAlias = _typing.Literal["samples"]  # noqa: Y015
+    _WhichOneofArgType__samples: _TypeAlias = _typing.Literal["_samples", b"_samples"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__alpha) -> _WhichOneofReturnType__alpha | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__query) -> _WhichOneofReturnType__query | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__radius) -> _WhichOneofReturnType__radius | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__samples) -> _WhichOneofReturnType__samples | None: ...
+
+Global___CertifyBatchRequest: _TypeAlias = CertifyBatchRequest  # noqa: Y015
+
+@_typing.final
+class CertifyBatchResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class Result(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        CERTIFICATE_FIELD_NUMBER: _builtins.int
+        FAILURE_FIELD_NUMBER: _builtins.int
+        @_builtins.property
+        def certificate(self) -> Global___Certificate: ...
+        @_builtins.property
+        def failure(self) -> Global___CertifyStreamResponse.Failure: ...
+        def __init__(
+            self,
+            *,
+            certificate: Global___Certificate | None = ...,
+            failure: Global___CertifyStreamResponse.Failure | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["certificate", b"certificate", "failure", b"failure", "outcome", b"outcome"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["certificate", b"certificate", "failure", b"failure", "outcome", b"outcome"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        _WhichOneofReturnType_outcome: _TypeAlias = _typing.Literal["certificate", "failure"]  # noqa: Y015
+        _WhichOneofArgType_outcome: _TypeAlias = _typing.Literal["outcome", b"outcome"]  # noqa: Y015
+        def WhichOneof(self, oneof_group: _WhichOneofArgType_outcome) -> _WhichOneofReturnType_outcome | None: ...
+
+    RESULTS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def results(self) -> _containers.RepeatedCompositeFieldContainer[Global___CertifyBatchResponse.Result]:
+        """One for each input, in order."""
+
+    def __init__(
+        self,
+        *,
+        results: _abc.Iterable[Global___CertifyBatchResponse.Result] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["results", b"results"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CertifyBatchResponse: _TypeAlias = CertifyBatchResponse  # noqa: Y015
+
+@_typing.final
 class CertifyStreamRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     FRAME_FIELD_NUMBER: _builtins.int
+    BATCH_FIELD_NUMBER: _builtins.int
     TIMEOUT_FIELD_NUMBER: _builtins.int
+    LIVE_FIELD_NUMBER: _builtins.int
     timeout: _builtins.float
     """Seconds for this frame, from when the server takes it up. It gets the best certificate that they allow."""
+    live: _builtins.bool
+    """Whether the frame goes stale, as a camera's does. Its `timeout` then counts from its arrival, and it is
+    skipped if that runs out, or if a newer frame arrives, before its turn.
+    """
     @_builtins.property
     def frame(self) -> Global___CertifyRequest: ...
+    @_builtins.property
+    def batch(self) -> Global___CertifyBatchRequest:
+        """A frame of several inputs."""
+
     def __init__(
         self,
         *,
         frame: Global___CertifyRequest | None = ...,
+        batch: Global___CertifyBatchRequest | None = ...,
         timeout: _builtins.float | None = ...,
+        live: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_timeout", b"_timeout", "frame", b"frame", "timeout", b"timeout"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_timeout", b"_timeout", "batch", b"batch", "content", b"content", "frame", b"frame", "timeout", b"timeout"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_timeout", b"_timeout", "frame", b"frame", "timeout", b"timeout"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_timeout", b"_timeout", "batch", b"batch", "content", b"content", "frame", b"frame", "live", b"live", "timeout", b"timeout"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__timeout: _TypeAlias = _typing.Literal["timeout"]  # noqa: Y015
     _WhichOneofArgType__timeout: _TypeAlias = _typing.Literal["_timeout", b"_timeout"]  # noqa: Y015
+    _WhichOneofReturnType_content: _TypeAlias = _typing.Literal["frame", "batch"]  # noqa: Y015
+    _WhichOneofArgType_content: _TypeAlias = _typing.Literal["content", b"content"]  # noqa: Y015
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__timeout) -> _WhichOneofReturnType__timeout | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_content) -> _WhichOneofReturnType_content | None: ...
 
 Global___CertifyStreamRequest: _TypeAlias = CertifyStreamRequest  # noqa: Y015
 
@@ -227,21 +351,29 @@ class CertifyStreamResponse(_message.Message):
 
     CERTIFICATE_FIELD_NUMBER: _builtins.int
     FAILURE_FIELD_NUMBER: _builtins.int
+    BATCH_FIELD_NUMBER: _builtins.int
+    SKIPPED_FIELD_NUMBER: _builtins.int
+    skipped: _builtins.bool
+    """Whether it was a live frame that went stale. The outcome is then the failure DEADLINE_EXCEEDED."""
     @_builtins.property
     def certificate(self) -> Global___Certificate: ...
     @_builtins.property
     def failure(self) -> Global___CertifyStreamResponse.Failure: ...
+    @_builtins.property
+    def batch(self) -> Global___CertifyBatchResponse: ...
     def __init__(
         self,
         *,
         certificate: Global___Certificate | None = ...,
         failure: Global___CertifyStreamResponse.Failure | None = ...,
+        batch: Global___CertifyBatchResponse | None = ...,
+        skipped: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["certificate", b"certificate", "failure", b"failure", "outcome", b"outcome"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch", "certificate", b"certificate", "failure", b"failure", "outcome", b"outcome"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["certificate", b"certificate", "failure", b"failure", "outcome", b"outcome"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch", "certificate", b"certificate", "failure", b"failure", "outcome", b"outcome", "skipped", b"skipped"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_outcome: _TypeAlias = _typing.Literal["certificate", "failure"]  # noqa: Y015
+    _WhichOneofReturnType_outcome: _TypeAlias = _typing.Literal["certificate", "failure", "batch"]  # noqa: Y015
     _WhichOneofArgType_outcome: _TypeAlias = _typing.Literal["outcome", b"outcome"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_outcome) -> _WhichOneofReturnType_outcome | None: ...
 

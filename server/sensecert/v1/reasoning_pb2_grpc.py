@@ -47,6 +47,11 @@ class ReasoningServiceStub:
                 request_serializer=sensecert_dot_v1_dot_reasoning__pb2.CertifyRequest.SerializeToString,
                 response_deserializer=sensecert_dot_v1_dot_reasoning__pb2.CertifyResponse.FromString,
                 _registered_method=True)
+        self.CertifyBatch = channel.unary_unary(
+                '/sensecert.v1.ReasoningService/CertifyBatch',
+                request_serializer=sensecert_dot_v1_dot_reasoning__pb2.CertifyBatchRequest.SerializeToString,
+                response_deserializer=sensecert_dot_v1_dot_reasoning__pb2.CertifyBatchResponse.FromString,
+                _registered_method=True)
         self.CertifyStream = channel.stream_stream(
                 '/sensecert.v1.ReasoningService/CertifyStream',
                 request_serializer=sensecert_dot_v1_dot_reasoning__pb2.CertifyStreamRequest.SerializeToString,
@@ -82,6 +87,14 @@ class ReasoningServiceServicer:
 
     def Certify(self, request, context):
         """Certifies one input. Under a deadline it returns the best certificate that the time allows.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CertifyBatch(self, request, context):
+        """Certifies several inputs, such as the crops of one camera frame, under one deadline. They share the
+        sensors' batches. A bad input does not fail the others.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -123,6 +136,11 @@ def add_ReasoningServiceServicer_to_server(servicer, server):
                     servicer.Certify,
                     request_deserializer=sensecert_dot_v1_dot_reasoning__pb2.CertifyRequest.FromString,
                     response_serializer=sensecert_dot_v1_dot_reasoning__pb2.CertifyResponse.SerializeToString,
+            ),
+            'CertifyBatch': grpc.unary_unary_rpc_method_handler(
+                    servicer.CertifyBatch,
+                    request_deserializer=sensecert_dot_v1_dot_reasoning__pb2.CertifyBatchRequest.FromString,
+                    response_serializer=sensecert_dot_v1_dot_reasoning__pb2.CertifyBatchResponse.SerializeToString,
             ),
             'CertifyStream': grpc.stream_stream_rpc_method_handler(
                     servicer.CertifyStream,
@@ -180,6 +198,33 @@ class ReasoningService:
             '/sensecert.v1.ReasoningService/Certify',
             sensecert_dot_v1_dot_reasoning__pb2.CertifyRequest.SerializeToString,
             sensecert_dot_v1_dot_reasoning__pb2.CertifyResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CertifyBatch(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/sensecert.v1.ReasoningService/CertifyBatch',
+            sensecert_dot_v1_dot_reasoning__pb2.CertifyBatchRequest.SerializeToString,
+            sensecert_dot_v1_dot_reasoning__pb2.CertifyBatchResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -43,6 +43,10 @@ class ReasoningServiceStub:
     def __new__(cls, channel: _aio.Channel) -> ReasoningServiceAsyncStub: ...
     Certify: _grpc.UnaryUnaryMultiCallable[_reasoning_pb2.CertifyRequest, _reasoning_pb2.CertifyResponse]
     """Certifies one input. Under a deadline it returns the best certificate that the time allows."""
+    CertifyBatch: _grpc.UnaryUnaryMultiCallable[_reasoning_pb2.CertifyBatchRequest, _reasoning_pb2.CertifyBatchResponse]
+    """Certifies several inputs, such as the crops of one camera frame, under one deadline. They share the
+    sensors' batches. A bad input does not fail the others.
+    """
     CertifyStream: _grpc.StreamStreamMultiCallable[_reasoning_pb2.CertifyStreamRequest, _reasoning_pb2.CertifyStreamResponse]
     """Certifies a sequence of frames, and answers each in order. A bad frame does not end the stream."""
     Predict: _grpc.UnaryUnaryMultiCallable[_reasoning_pb2.PredictRequest, _reasoning_pb2.PredictResponse]
@@ -69,6 +73,10 @@ class ReasoningServiceAsyncStub(ReasoningServiceStub):
     def __init__(self, channel: _aio.Channel) -> None: ...
     Certify: _aio.UnaryUnaryMultiCallable[_reasoning_pb2.CertifyRequest, _reasoning_pb2.CertifyResponse]  # type: ignore[assignment]
     """Certifies one input. Under a deadline it returns the best certificate that the time allows."""
+    CertifyBatch: _aio.UnaryUnaryMultiCallable[_reasoning_pb2.CertifyBatchRequest, _reasoning_pb2.CertifyBatchResponse]  # type: ignore[assignment]
+    """Certifies several inputs, such as the crops of one camera frame, under one deadline. They share the
+    sensors' batches. A bad input does not fail the others.
+    """
     CertifyStream: _aio.StreamStreamMultiCallable[_reasoning_pb2.CertifyStreamRequest, _reasoning_pb2.CertifyStreamResponse]  # type: ignore[assignment]
     """Certifies a sequence of frames, and answers each in order. A bad frame does not end the stream."""
     Predict: _aio.UnaryUnaryMultiCallable[_reasoning_pb2.PredictRequest, _reasoning_pb2.PredictResponse]  # type: ignore[assignment]
@@ -98,6 +106,16 @@ class ReasoningServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_reasoning_pb2.CertifyResponse, _abc.Awaitable[_reasoning_pb2.CertifyResponse]]:
         """Certifies one input. Under a deadline it returns the best certificate that the time allows."""
+
+    @_abc_1.abstractmethod
+    def CertifyBatch(
+        self,
+        request: _reasoning_pb2.CertifyBatchRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_reasoning_pb2.CertifyBatchResponse, _abc.Awaitable[_reasoning_pb2.CertifyBatchResponse]]:
+        """Certifies several inputs, such as the crops of one camera frame, under one deadline. They share the
+        sensors' batches. A bad input does not fail the others.
+        """
 
     @_abc_1.abstractmethod
     def CertifyStream(

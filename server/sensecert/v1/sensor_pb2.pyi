@@ -24,24 +24,30 @@ class SampleRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     DIGEST_FIELD_NUMBER: _builtins.int
-    INPUT_FIELD_NUMBER: _builtins.int
+    INPUTS_FIELD_NUMBER: _builtins.int
     DRAWS_FIELD_NUMBER: _builtins.int
     digest: _builtins.str
-    """The pipeline's digest, "+" and the method of sampling, so that votes of two versions are never added."""
-    draws: _builtins.int
-    """The number of noisy copies to run. 0, with no input, only asks whether this replica has the pipeline."""
+    """The pipeline's digest, the method of sampling and the revision of this file, joined by "+", so that votes of
+    two versions are never added.
+    """
     @_builtins.property
-    def input(self) -> _input_pb2.Tensor: ...
+    def inputs(self) -> _containers.RepeatedCompositeFieldContainer[_input_pb2.Tensor]:
+        """At most 256. With none, the call only asks whether this replica has the pipeline."""
+
+    @_builtins.property
+    def draws(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """For each input, the number of noisy copies to run."""
+
     def __init__(
         self,
         *,
         digest: _builtins.str = ...,
-        input: _input_pb2.Tensor | None = ...,
-        draws: _builtins.int = ...,
+        inputs: _abc.Iterable[_input_pb2.Tensor] | None = ...,
+        draws: _abc.Iterable[_builtins.int] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["input", b"input"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["digest", b"digest", "draws", b"draws", "input", b"input"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["digest", b"digest", "draws", b"draws", "inputs", b"inputs"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -53,17 +59,19 @@ class SampleResponse(_message.Message):
 
     VOTES_FIELD_NUMBER: _builtins.int
     DRAWS_FIELD_NUMBER: _builtins.int
-    draws: _builtins.int
-    """Always the number requested."""
     @_builtins.property
     def votes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
-        """For each of the pipeline's atoms, in order, the draws that voted for it."""
+        """Input by input: for each of the pipeline's atoms, in order, the draws that voted for it."""
+
+    @_builtins.property
+    def draws(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """Always the numbers requested."""
 
     def __init__(
         self,
         *,
         votes: _abc.Iterable[_builtins.float] | None = ...,
-        draws: _builtins.int = ...,
+        draws: _abc.Iterable[_builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...

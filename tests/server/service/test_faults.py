@@ -131,7 +131,7 @@ def test_a_replica_that_samples_another_way_is_another_version(plane, monkeypatc
     ):
 
         def status(version):
-            request = SampleRequest(digest=version, input=wire.pack_tensor(X), draws=1)
+            request = SampleRequest(digest=version, inputs=[wire.pack_tensor(X)], draws=[1])
             return SensorServiceStub(channel).Sample.future(request).code().name
 
         ours = version_of(pipeline)

@@ -13,7 +13,7 @@ SMALL_BYTES = 256 << 10  # a message up to this size needs only a place, so larg
 class Admission:
     """Only the event loop may use this. A message over `max_bytes` is admitted when it is the only one."""
 
-    def __init__(self, limit: int, what: str, max_bytes: float = math.inf) -> None:
+    def __init__(self, limit: float, what: str, max_bytes: float = math.inf) -> None:
         self.limit, self._what, self._max_bytes = limit, what, max_bytes
         self.in_flight = self._bytes = 0
         self._typical_seconds = 1.0  # a moving average of the time that a place is held

@@ -5,12 +5,14 @@ Calls live on the event loop, where waiting costs no thread. Only admitted work 
 
 import asyncio
 import logging
+import math
 import secrets
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, TypeAlias, TypeVar
 
 import grpc
@@ -26,6 +28,7 @@ from sensecert.errors import (
 )
 from sensecert.rpc.transport import REQUEST_ID, RETRY_HINT, STATUS
 from sensecert.service.calls.admission import SMALL_BYTES, Admission
+from sensecert.service.calls.inbox import Arrival, Inbox
 from sensecert.service.calls.intake import Context, Intake
 from sensecert.service.calls.parsing import M, parse
 from sensecert.service.logs import log, traceback_of
@@ -38,6 +41,7 @@ Handler: TypeAlias = "grpc.RpcMethodHandler[Any, Any]"
 MESSAGES_SHARE = 1 / 6
 # These errors are in the server's own words. Any other may quote the request, so only its status is logged.
 _LOGGED = (OverloadedError, UnavailableError, StoppedError)
+_CLOSING = "the server is shutting down; resend the unanswered frames"
 
 
 @dataclass
@@ -53,13 +57,15 @@ class Call:
 class RefusalError(Exception):
     """A failure in the form that a caller may see."""
 
-    def __init__(self, code: grpc.StatusCode, message: str, retry_after: float | None = None) -> None:
-        self.code, self.message, self.retry_after = code, message, retry_after
+    def __init__(self, code: grpc.StatusCode, message: str, error: Exception) -> None:
+        self.code, self.message, self.kind = code, message, type(error)
+        self.retry_after: float | None = getattr(error, "retry_after", None)
 
 
 class Calls:
     def __init__(self, limit: int, memory: int, metrics: Metrics) -> None:
         self.admission = Admission(limit, "requests", memory * MESSAGES_SHARE)
+        self._waiting_room = Admission(math.inf, "waiting frames", memory * MESSAGES_SHARE)
         self.intake = Intake(memory)
         self.threads = ThreadPoolExecutor(limit, "rpc")
         self.closing = False
@@ -72,27 +78,34 @@ class Calls:
 
         async def handle(_: object, context: Context) -> bytes:
             with self._rpc(rpc, context) as call:
-                if (request := await self._receive(kind, context, call, may_idle=False)) is None:
+                if not (arrival := await self._receive(kind, context, call, may_idle=False)):
                     raise InvalidRequestError("the call has no request")
-                return (await answer(request, call)).SerializeToString()
+                call.size = arrival.size
+                return (await answer(arrival.request, call)).SerializeToString()
             return b""
 
         return grpc.stream_unary_rpc_method_handler(handle)
 
     def stream(
-        self, rpc: str | None, kind: type[M], answer: Callable[[M, Call], AsyncIterator[Message]]
+        self,
+        rpc: str | None,
+        kind: type[M],
+        answer: Callable[[Arrival[M], Call], AsyncIterator[Message]],
+        is_live: Callable[[M], bool] = lambda _: False,
     ) -> Handler:
-        """Each request is read only when the replies to the last are sent, so none piles up."""
+        """A call with many requests. They are answered one at a time, and none piles up."""
 
         async def handle(_: object, context: Context) -> None:
             with self._rpc(rpc, context) as call:
-                while (request := await self._receive(kind, context, call, may_idle=True)) is not None:
-                    replies = answer(request, call)
-                    del request  # its memory is counted only while it is worked on
-                    async for reply in replies:
-                        await context.write(reply.SerializeToString())
-                    if self.closing:
-                        raise UnavailableError("the server is shutting down; resend the unanswered frames")
+                receive = partial(self._receive, kind, context, call, may_idle=True)
+                with Inbox(receive, is_live, self._waiting_room) as inbox:
+                    while arrival := await inbox.take():
+                        replies = answer(arrival, call)
+                        del arrival  # its memory is counted only while it is worked on
+                        async for reply in replies:
+                            await context.write(reply.SerializeToString())
+                        if self.closing:
+                            raise UnavailableError(_CLOSING)
 
         return grpc.stream_stream_rpc_method_handler(handle)
 
@@ -121,7 +134,7 @@ class Calls:
             code, message = _status(error, call.stop)
             if isinstance(error, _LOGGED):
                 call.notes["error"] = message
-            raise RefusalError(code, message, getattr(error, "retry_after", None)) from None
+            raise RefusalError(code, message, error) from None
         finally:
             if call.rpc:
                 self._metrics.requests.labels(call.rpc, code.name).inc()
@@ -150,14 +163,15 @@ class Calls:
             context.set_details(refusal.message)
         context.set_trailing_metadata(tuple(trailers))
 
-    async def _receive(self, kind: type[M], context: Context, call: Call, *, may_idle: bool) -> M | None:
+    async def _receive(
+        self, kind: type[M], context: Context, call: Call, *, may_idle: bool
+    ) -> Arrival[M] | None:
         content = await self.intake.receive(context, call.began, may_idle=may_idle, urgent=call.rpc is None)
         if content is None:
             return None
-        call.size = len(content)
-        if call.rpc is None and call.size > SMALL_BYTES:
+        if call.rpc is None and len(content) > SMALL_BYTES:
             raise InvalidRequestError(f"the limit for this call is {SMALL_BYTES:,} bytes")
-        return parse(kind, content)
+        return Arrival(parse(kind, content), len(content))
 
 
 def in_time(remaining: float | None) -> float | None:
