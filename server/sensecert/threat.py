@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from numbers import Integral
 from typing import TYPE_CHECKING
 
-from sensecert.errors import InvalidRequestError, suggest
+from sensecert.errors import InvalidRequestError, as_invalid_request, suggest
 
 if TYPE_CHECKING:
     from sensecert_reasoning import Region, Trust
@@ -72,13 +72,17 @@ class Threat:
 
     def reached(self, atoms: Sequence[str], units: Units) -> list[int] | None:
         """The atoms of the `attacked` sensors, or None if none is named."""
+        from sensecert_reasoning import canonical_atom  # a client starts faster without it
+
         if not self.attacked:
             return None
         index = {name: i for i, name in enumerate(atoms)}
-        for name in self.attacked:
+        with as_invalid_request():
+            names = list(map(canonical_atom, self.attacked))
+        for name in names:
             if name not in index:
                 raise InvalidRequestError(f"attacked: {name!r} is no sensed atom; {suggest(name, atoms)}")
-        named = {index[name] for name in self.attacked}
+        named = {index[name] for name in names}
         return [atom for unit in units if named.intersection(unit) for atom in unit]
 
     def region(

@@ -4,6 +4,7 @@ import math
 from dataclasses import replace
 from typing import Any
 
+from sensecert.certification import unasked
 from sensecert.certification.claim import Claim, Findings, P
 from sensecert.certification.confidence import Levels
 from sensecert.certification.draws import Draws
@@ -30,7 +31,9 @@ def certify(pipeline: Pipeline, sampler: Sampler, given: Given, request: Request
     """Certify within a radius, or against the edit that the request's threat names."""
     draws, edit = Draws(pipeline, sampler, given, stop), request.threat.edit
     routine = against_sticker if edit == "sticker" else _along_path if edit else _within_radius
-    return issued(routine(draws, request), draws)
+    with draws.until_deadline():  # once its query is compiled, a routine keeps to the deadline by itself
+        return issued(routine(draws, request), draws)
+    return issued(unasked.abstain(draws, request), draws)
 
 
 def _along_path(draws: Draws, request: Request) -> Certificate:

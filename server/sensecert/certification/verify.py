@@ -5,6 +5,7 @@ from math import fsum
 
 import numpy as np
 
+from sensecert.certification import unasked
 from sensecert.certification.certify import claim_for
 from sensecert.certification.evidence import Evidence, miscounted, unpack
 from sensecert.certification.issuing.statement import misstated
@@ -31,6 +32,8 @@ def faults_in(certificate: Certificate, pipeline: Pipeline, x: Tensor | None = N
         return [
             f"it is for the pipeline {c.digest} at sigma {c.sigma}, not {pipeline.digest} at {pipeline.sigma}"
         ]
+    if c.method == unasked.METHOD:
+        return unasked.faults(c) or list(misstated(c, pipeline))
     under_edit = sticker.faults if c.threat.edit == "sticker" else _faults_along_path
     faults = list(under_edit(c, pipeline, x)) if c.threat.edit else _faults_within_radius(c, pipeline)
     return faults or list(misstated(c, pipeline))

@@ -4,13 +4,15 @@ import json
 import logging
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor, as_completed
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import tritonclient.grpc as triton
 
 from sensecert import Client, Threat
-from sensecert.errors import InvalidRequestError, OverloadedError, StoppedError
+from sensecert.certification.verify import faults_in
+from sensecert.errors import InvalidRequestError, OverloadedError
 from sensecert.pipeline.load import load_pipeline
 from sensecert.service.questions import queries
 from sensecert.service.server import Server
@@ -46,9 +48,11 @@ def test_an_answer_arrives_whole(folder, client):
     found = client.certify("bits", X, samples=20_000, explain=True)
     assert (found.label, found.answer) == ("1111", tuple(f"Bit({place},1)" for place in range(4)))
     assert found.explanation.rival.count("1") == 2
+    assert not faults_in(found, load_pipeline(folder))
     assert client.pipelines() == [load_pipeline(folder).info]
     assert client.predict("bits", X).label == "1111"
     assert client.certify("bits", X, samples=2_000, threat=Threat(worst=1)).answer is None
+    assert client.certify("bits", X, radius=0.1, threat=Threat(attacked=("Bit(0, 1)",))).certified
 
 
 def test_a_stream_stops_early_on_a_query(client):
@@ -86,9 +90,12 @@ def test_metrics_and_logs_hold_no_answer_and_no_query(server, client, caplog):
     assert not any(word in text for word in ('"1111"', "'1111'", "Bit(", "Secret"))
 
 
-def test_a_costly_query_obeys_its_deadline_and_the_server_s_limit(client, monkeypatch):
-    (late,) = client.certify_stream("bits", [X], query=COSTLY, timeout=0.05)
-    assert isinstance(late, StoppedError)
+def test_a_costly_query_obeys_its_deadline_and_the_server_s_limit(folder, client, monkeypatch):
+    (late,) = client.certify_stream("bits", [X], query=COSTLY, timeout=0.05, radius=0.1)
+    assert (late.label, late.certified, late.abstention.reason) == (None, False, "deadline")
+    assert not faults_in(late, pipeline := load_pipeline(folder))
+    for forged in ({"label": "true"}, {"certified": True}, {"radius": 0.1}, {"abstention": None}):
+        assert faults_in(replace(late, statement="", **forged), pipeline)
     monkeypatch.setattr(queries, "LONG_SECONDS", 0.05)
     with pytest.raises(InvalidRequestError, match="the server's limit"):
         client.certify("bits", X, query=COSTLY)

@@ -12,7 +12,7 @@ from contextlib import suppress
 from sensecert.certification.certify import claim_for
 from sensecert.deadline import Stop
 from sensecert.deadline.lane import Lane
-from sensecert.errors import InvalidRequestError, OverloadedError
+from sensecert.errors import InvalidRequestError, OverloadedError, StoppedError
 from sensecert.pipeline.load import Pipeline
 from sensecert.request import Request
 from sensecert_reasoning import time_limit
@@ -32,13 +32,14 @@ class Queries:
         self._places = threading.Semaphore(MAX_WAITING)
 
     def prepare(self, pipeline: Pipeline, request: Request, stop: Stop) -> None:
-        """Compile the request's query. Raises `StoppedError` if the deadline passes first."""
+        """Compile the request's query, or give up at its deadline. Certification then abstains."""
         with suppress(_TooLongError):
             return _compile(pipeline, request, TRY_SECONDS, lambda: None)
         if not self._places.acquire(blocking=False):
             raise OverloadedError(f"the server is at its limit of {MAX_WAITING} costly queries; try again")
         try:
-            _LANE.run(lambda left: _compile(pipeline, request, LONG_SECONDS, left.check), stop)
+            with suppress(StoppedError):
+                _LANE.run(lambda left: _compile(pipeline, request, LONG_SECONDS, left.check), stop)
         except _TooLongError:
             raise InvalidRequestError(
                 f"the query needs over {LONG_SECONDS:g} s to compile, the server's limit; simplify it"
