@@ -6,7 +6,7 @@ from sensecert_reasoning.errors import Place, RulesError, TooLargeError
 from sensecert_reasoning.explanation import Explanation, Tension
 from sensecert_reasoning.factory import RuleSource
 from sensecert_reasoning.interfaces import Decider, Reasoner
-from sensecert_reasoning.language.canonical import canonical_atom, quote_atom
+from sensecert_reasoning.language.canonical import canonical_atom, canonical_constant, quote_atom
 from sensecert_reasoning.language.parser import (
     parse_evidence,
     parse_formula,
@@ -68,6 +68,7 @@ __all__ = [
     "Worlds",
     "attack_region",
     "canonical_atom",
+    "canonical_constant",
     "exactly_one",
     "parse_bayes",
     "parse_evidence",

@@ -1,13 +1,17 @@
 """The short form of a sensor's atoms, such as "Digit({tile}, {value})"."""
 
+import json
 import math
 import re
 from collections.abc import Sequence
 
 from sensecert.errors import suggest
+from sensecert_reasoning import canonical_constant
 
 MAX_ATOMS = 100_000
 _FIELD = re.compile(r"\{(\w*)\}")
+_CALL = re.compile(r"([\w{}]+)\s*\((.*)\)")
+_ARGUMENT = re.compile(r'"(?:[^"\\]|\\.)*"|[^,\s](?:[^,]*[^,\s])?')
 _GIVEN_BY = {"tile": "tiles", "row": "tiles", "column": "tiles", "value": "values"}
 
 
@@ -50,4 +54,16 @@ def unfilled(templates: Sequence[str], grid: Sequence[int], values: Sequence[int
 
 
 def _filled(template: str, **fields: int | str) -> str:
-    return _FIELD.sub(lambda found: str(fields[found[1]]), template)
+    """In a template like `Seen({tile}, {value})`, a value is quoted if it is not a constant as it stands."""
+
+    def fill(text: str) -> str:
+        return _FIELD.sub(lambda found: str(fields[found[1]]), text)
+
+    def argument(found: re.Match[str]) -> str:
+        if "{value}" not in (text := found[0]):
+            return fill(text)
+        return canonical_constant(fill(json.loads(text) if text.startswith('"') else text))
+
+    if call := _CALL.fullmatch(template):
+        return f"{fill(call[1])}({_ARGUMENT.sub(argument, call[2])})"
+    return fill(template)

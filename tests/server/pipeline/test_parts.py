@@ -11,6 +11,7 @@ from sensecert.errors import PipelineError
 from sensecert.falsifying.gradient import survey
 from sensecert.inputs import InputSpec
 from sensecert.pipeline.load import load_pipeline
+from sensecert.pipeline.templates import expand
 from sensecert.pipeline.windows import Window, overlapping, parse_slices
 from sensecert.sampling.devices.cpu import Device
 from sensecert.writing import write_pipeline
@@ -144,6 +145,13 @@ def test_a_mistake_is_named(tmp_path, keys, message):
     save_manifest(tmp_path, [TILED | {"tiles": 3} | keys], ["Side(0, 0)", "Side(0, 1)"], [12], format=2)
     with pytest.raises(PipelineError, match=message):
         Certifier(tmp_path, workers=1)
+
+
+@pytest.mark.parametrize("template", ["Seen({tile}, {value})", 'Seen({tile}, "{value}")'])
+def test_any_value_becomes_one_constant(template):
+    (atoms,) = expand([template], [1], ["Stop", "no entry", "a, b", 'say "hi"', "yield", 50])
+    constants = ["Stop", '"no entry"', '"a, b"', r'"say \"hi\""', '"yield"', "50"]
+    assert atoms == [f"Seen(0, {constant})" for constant in constants]
 
 
 def test_parts_need_format_2(tmp_path):
