@@ -6,6 +6,7 @@ can gain at the rate c_p, needs a squared movement of gap^2 / sum(c_p^2). That s
 """
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby, pairwise
 from typing import NamedTuple
@@ -26,6 +27,19 @@ class Exposure(NamedTuple):
     weight: Floats  # the worst that it may be at the input itself
     rate: Floats  # the most that it changes for each sigma that its part moves
     extreme: Floats  # the worst that it can be anywhere
+
+    def against(self, trellis: Trellis, witness: Ints, penalty: Floats) -> tuple[Floats, Floats, Floats]:
+        """Each row's gap [rows] to the witness's row, the same with its part replaced, and its rate.
+
+        `penalty` [rows] is what soft rules add to a row. Gaps are rounded down, and rates up.
+        """
+        own, signed = witness[trellis.stage_of], np.where(trellis.world(witness), self.rate, -self.rate)
+        terms = np.stack([self.weight, self.extreme, signed], axis=1)
+        sums, soft = trellis.true @ np.hstack([terms, np.abs(terms)]), penalty[:, None] * [1, 1, 0]
+        scores, sizes = sums[:, :3] + soft, sums[:, 3:] - soft
+        errors = _rounding(trellis, own)[:, None] * (sizes[own] + sizes)
+        gap, replaced_gap, rate = (scores[own] - scores + errors * [-1, -1, 1]).T
+        return gap, replaced_gap, np.where(rate > 0, np.maximum(rate, TINY), 0.0)
 
 
 class Piece(NamedTuple):
@@ -54,6 +68,12 @@ def pieces_of(trellis: Trellis) -> list[Piece]:
     return pieces
 
 
+def most_visits(pieces: Sequence[Piece], parts: int) -> int:
+    """The most visits that so many parts have between them."""
+    visits = {piece.part: piece.visits for piece in pieces if piece.part != NO_PART}
+    return sum(sorted(visits.values(), reverse=True)[:parts])
+
+
 @dataclass(frozen=True, eq=False)
 class Contest:
     """What each arc [arcs] of the rivals' graph does to a detour. Gaps are rounded down, and rates up."""
@@ -69,28 +89,28 @@ class Contest:
     @staticmethod
     def of(trellis: Trellis, question: Question, witness: Ints, exposure: Exposure) -> "Contest":
         rivals, own = question.rivals(trellis, witness), witness[trellis.stage_of]
-        signed = np.where(trellis.world(witness), exposure.rate, -exposure.rate)
-        terms = np.stack([exposure.weight, exposure.extreme, signed], axis=1)
-        sums, penalty = trellis.true @ np.hstack([terms, np.abs(terms)]), trellis.penalty[:, None] * [1, 1, 0]
-        scores, sizes = sums[:, :3] + penalty, sums[:, 3:] - penalty
-        # This covers the sums within a row, and those along a path. The witness's own rows stay at 0.
-        rounding = 8 * EPSILON * (len(trellis.part_of) + 16) * (own != np.arange(len(own)))[:, None]
-        gap, replaced_gap, rate = (scores[own] - scores + rounding * (sizes[own] + sizes) * [-1, -1, 1]).T
-        agreeing = _agreeing_gap(trellis, own, rounding[:, 0])
-        rate = np.where((agreeing > gap) | (rate <= 0), 0.0, np.maximum(rate, TINY))
+        gap, replaced_gap, rate = exposure.against(trellis, witness, trellis.penalty)
+        agreeing = _agreeing_gap(trellis, own)
+        rate[agreeing > gap] = 0.0
         gap, replaced_gap, row = np.maximum(gap, agreeing), np.maximum(replaced_gap, agreeing), rivals.row
         home, needed = _detours(rivals, own[row] == row)
         return Contest(rivals, gap[row], replaced_gap[row], rate[row], _reach(trellis, rate), needed, home)
 
 
-def _agreeing_gap(trellis: Trellis, own: Ints, rounding: Floats) -> Floats:
+def _rounding(trellis: Trellis, own: Ints) -> Floats:
+    """The relative error [rows] of the sums within a row and along a path. The witness's `own` have none."""
+    error: Floats = 8 * EPSILON * (len(trellis.part_of) + 16) * (own != np.arange(len(own)))
+    return error
+
+
+def _agreeing_gap(trellis: Trellis, own: Ints) -> Floats:
     """Each row's gap if the witness adopts its sensed atoms, or -inf where that would change its states.
 
     Only soft rules then part the two, so no movement changes it. `own` is the witness's row beside each.
     """
     source, target, penalty = trellis.graph.source, trellis.target, trellis.penalty
     beside = (source == source[own]) & (target == target[own])
-    best = np.full(len(own), -np.inf)
+    best, rounding = np.full(len(own), -np.inf), _rounding(trellis, own)
     np.maximum.at(best, trellis.reading[beside], penalty[beside])
     # Penalties are at most 0, so this rounds down.
     gap: Floats = best[trellis.reading] * (1 + rounding) - penalty * (1 - rounding)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -13,9 +14,10 @@ from sensecert_reasoning.errors import RulesError, excerpt
 from sensecert_reasoning.language.canonical import quote_atom
 from sensecert_reasoning.markov.network import MarkovNetwork
 from sensecert_reasoning.worlds.contest import Contest, Exposure, pieces_of
-from sensecert_reasoning.worlds.onward import FAR
+from sensecert_reasoning.worlds.onward import FAR, SLACK
 from sensecert_reasoning.worlds.questions import Question, Whether, WhichAtoms
-from sensecert_reasoning.worlds.search import Search
+from sensecert_reasoning.worlds.readings import Readings
+from sensecert_reasoning.worlds.search import nearest_rival
 from sensecert_reasoning.worlds.trellis import Trellis
 
 WITNESSES = 4  # the most worlds with the answer that are tried
@@ -39,6 +41,17 @@ class Standing(NamedTuple):
     replaced: tuple[int, ...]  # the parts that were replaced for it
 
 
+class _Attack(NamedTuple):
+    bounds: Floats  # [2, sensed], on the probits at the input
+    rates: Floats  # [sensed]: the scale of the atoms that follow the input, and 0 for the others
+    replaced: int
+    enough: float
+    horizon: float = np.inf  # no part moves more sigmas than this, so nothing is proved beyond it
+
+
+_by_distance = attrgetter("distance")
+
+
 class WorldPredictor:
     """Scores a world by its soft rules, plus `scale * clip(z, -cap, cap)` for each true sensed atom.
 
@@ -54,6 +67,7 @@ class WorldPredictor:
         self.network, self.scale, self._cap = network, scale, cap
         self._trellis = Trellis(network, parts)
         self._pieces = pieces_of(self._trellis)
+        self._readings = Readings(self._trellis, self._pieces)
         self._key = object()  # stands for the predictor in the cache, which must not keep it alive
 
     def which(self, atoms: Sequence[str]) -> Question:
@@ -92,41 +106,74 @@ class WorldPredictor:
         return rival, float(scores[best.path].sum() + cost)
 
     def standing(
-        self, question: Question, best: World, bounds: Floats, moving: Bools | None = None, replaced: int = 0
+        self,
+        question: Question,
+        best: World,
+        bounds: Floats,
+        moving: Bools | None = None,
+        replaced: int = 0,
+        enough: float = np.inf,
     ) -> Standing:
         """How far `best`'s answer holds, if the probits at the input are within `bounds` [2, sensed].
 
         Only the `moving` atoms [sensed] follow the input. Any `replaced` parts may be anything besides.
+        Once more than `enough` sigmas are proved, it may stop short and name no rival.
         """
-        rates = self.scale if moving is None else self.scale * moving
-        tried = [self._stand(question, best, bounds, rates, replaced)]
+        attack = _Attack(bounds, self.scale if moving is None else self.scale * moving, replaced, enough)
+        found = self._standing(question, best, attack)
+        if found.rival is None or found.distance > min(enough, FAR):
+            return found
+        # A probit past the cap must first come back to it, which takes movement that was not counted yet.
+        differs = (found.witness.values != found.rival.values)[: len(self.scale)] & (attack.rates > 0)
+        if spare := float(np.linalg.norm(self._past_cap(found.witness, bounds)[differs])):
+            again = self._standing(question, best, attack._replace(horizon=found.distance + spare))
+            return max(found, again, key=_by_distance)
+        return found
+
+    def _standing(self, question: Question, best: World, attack: _Attack) -> Standing:
+        tried = [self._against_one(question, best, attack)]
         # The best world may change while its answer stays. Then the one that takes over may hold out longer.
-        while len(tried) < WITNESSES and tried[-1].distance < FAR:
-            successor = self.best(question, self._attacked(tried[-1], bounds, rates))
+        while len(tried) < WITNESSES and tried[-1].distance <= min(attack.enough, FAR):
+            successor = self.best(question, self._attacked(tried[-1], attack))
             if successor.answer != best.answer or any(
                 (successor.path == t.witness.path).all() for t in tried
             ):
                 break
-            tried.append(self._stand(question, successor, bounds, rates, replaced))
-        return max(tried, key=lambda standing: standing.distance)
+            tried.append(self._against_one(question, successor, attack))
+        found, apart = max(tried, key=_by_distance), 0.0
+        if len(tried) > 1:
+            apart = self._readings.distance(
+                question, best.path, self._exposure(best, attack), attack.replaced
+            )
+        return found._replace(distance=min(max(found.distance, apart), attack.horizon))
 
-    def _stand(self, question: Question, witness: World, bounds: Floats, rates: Floats, k: int) -> Standing:
-        true = witness.values[: len(rates)]
-        worst, limit = np.where(true, bounds[0], bounds[1]), np.where(true, -self._cap, self._cap)
-        is_clamped = np.where(true, worst <= limit, worst >= limit)
-        exposure = Exposure(self._weights(worst), self._padded(rates * ~is_clamped), self._weights(limit))
-        contest = Contest.of(self._trellis, question, witness.path, exposure)
-        distance, path, replaced = Search(contest, self._pieces, k).nearest()
+    def _against_one(self, question: Question, witness: World, attack: _Attack) -> Standing:
+        contest = Contest.of(self._trellis, question, witness.path, self._exposure(witness, attack))
+        distance, path, replaced = nearest_rival(contest, self._pieces, attack.replaced, attack.enough)
         return Standing(distance, witness, None if path is None else self._world(question, path), replaced)
 
-    def _attacked(self, standing: Standing, bounds: Floats, rates: Floats) -> Floats:
+    def _exposure(self, witness: World, attack: _Attack) -> Exposure:
+        true = witness.values[: len(self.scale)]
+        worst, limit = np.where(true, *attack.bounds), np.where(true, -self._cap, self._cap)
+        can_worsen = np.where(true, worst > limit, worst < limit)
+        # What a probit past the cap loses is convex in the movement, so it lies under its chord.
+        chord = (1 + SLACK - self._past_cap(witness, attack.bounds) / attack.horizon).clip(0, 1)
+        rates = self._padded(attack.rates * can_worsen * chord)
+        return Exposure(self._weights(worst), rates, self._weights(limit))
+
+    def _past_cap(self, witness: World, bounds: Floats) -> Floats:
+        """How far each probit [sensed] is proved to lie beyond the cap, on the witness's side."""
+        support = np.where(witness.values[: len(self.scale)], bounds[0], -bounds[1])
+        return np.clip(support - self._cap, 0, FAR)
+
+    def _attacked(self, standing: Standing, attack: _Attack) -> Floats:
         """The probits at about the point where the rival draws level. Other atoms favour the witness."""
-        distance, witness, rival, replaced = standing
+        (distance, witness, rival, replaced), rates = standing, attack.rates
         true, part = witness.values[: len(rates)], self._trellis.part_of[: len(rates)]
         differs = true != (rival or witness).values[: len(rates)]
         pull = np.bincount(part, rates * differs * ~np.isin(part, replaced))
         move = np.where(np.isin(part, replaced), np.inf, distance * pull[part] / (np.linalg.norm(pull) or 1))
-        low, high = bounds.clip(-self._cap, self._cap)
+        low, high = attack.bounds.clip(-self._cap, self._cap)
         move[rates == 0] = 0
         return np.where(differs, np.where(true, low - move, high + move), np.where(true, high, low))
 

@@ -32,23 +32,36 @@ class Nearest(NamedTuple):
     replaced: tuple[int, ...]  # the parts that were replaced for it
 
 
-class Search:
-    """Any `replaced` parts may be wholly replaced, at no cost."""
+def nearest_rival(contest: Contest, pieces: Sequence[Piece], replaced: int, enough: float) -> Nearest:
+    """Any `replaced` parts may be wholly replaced, at no cost. Past `enough` sigmas, it may name no rival."""
+    graph, target, row, differs = contest.rivals
+    gaps = np.where(contest.needed, contest.gap, np.inf)
+    arcs, least_gap = graph.cheapest(target, gaps, np.where(differs, 0.0, np.inf))
+    if least_gap <= 0:
+        rejoins = contest.home[target[arcs]] & [piece.settled for piece in pieces]
+        if np.bincount(rejoins.cumsum() - rejoins, gaps[arcs]).max() <= 0:  # no detour of it is behind
+            return Nearest(0.0, row[arcs], ())
+    onward = Onward(contest, pieces, replaced, least_gap)
+    if (distance := _distance(onward.least)) > enough:
+        return Nearest(distance, None, ())
+    search = _Search(contest, pieces, replaced, onward)
+    for width in WIDTHS:
+        cost, dropped, path, parts = search.run(width)
+        if dropped >= CLOSE * min(cost, FAR**2):
+            break
+    return Nearest(max(distance, _distance(min(cost, dropped))), path, parts)
 
-    def __init__(self, contest: Contest, pieces: Sequence[Piece], replaced: int) -> None:
-        self._contest, self._pieces, self._replaced = contest, pieces, replaced
+
+def _distance(squared: float) -> float:
+    return float(np.sqrt(max(squared, 0.0))) * (1 - SLACK)
+
+
+class _Search:
+    def __init__(self, contest: Contest, pieces: Sequence[Piece], replaced: int, onward: Onward) -> None:
+        self._contest, self._pieces, self._replaced, self._onward = contest, pieces, replaced, onward
         self._slots = 1 + max(piece.slot for piece in pieces)
-        self._onward = Onward(contest, pieces, replaced)
 
-    def nearest(self) -> Nearest:
-        for width in WIDTHS:
-            cost, dropped, path, replaced = self._beam(width)
-            if dropped >= CLOSE * min(cost, FAR**2):
-                break
-        bound = max(min(cost, dropped), self._onward.least, 0.0)
-        return Nearest(float(np.sqrt(bound)) * (1 - SLACK), path, replaced)
-
-    def _beam(self, width: int) -> tuple[float, float, Ints | None, tuple[int, ...]]:
+    def run(self, width: int) -> tuple[float, float, Ints | None, tuple[int, ...]]:
         """The least squared distance found, a bound for all rivals dropped, and the nearest's details."""
         rivals, slots = self._contest.rivals, self._slots
         beam, slopes = np.zeros((1, _OPEN + 2 * slots)), np.zeros((slots, self._onward.slopes.shape[1]))

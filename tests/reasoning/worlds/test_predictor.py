@@ -25,8 +25,9 @@ def distance(model, question, z, **threat):
 class Case:
     """Random rules, parts, scales and intervals, with every world listed."""
 
-    def __init__(self, seed, *, all_sensed=False, apart=False):
+    def __init__(self, seed, *, all_sensed=False, apart=False, cap=CAP, vote=False):
         self.rng = rng = np.random.default_rng(seed)
+        self.cap = cap
         size = rng.integers(3, 8)
         problem = Problem(rng, size, sensed := size - (0 if all_sensed else rng.integers(3)))
         if rng.random() < 0.5:
@@ -34,7 +35,11 @@ class Case:
             problem.add(
                 (f"exactly_one(x{', x'.join(map(str, group))})", problem.worlds[:, group].sum(1) == 1)
             )
-        for _ in range(rng.integers(5)):
+        if vote:  # the last atom says whether most of the others are true
+            others, most = ", ".join(f"x{i}" for i in range(size - 1)), (size + 1) // 2
+            agrees = problem.worlds[:, -1] == (problem.worlds[:, :-1].sum(1) >= most)
+            problem.add((f"x{size - 1} <=> COUNT({others}) >= {most}", agrees))
+        for _ in range(rng.integers(2 if vote else 5)):
             problem.add(problem.formula(2), None if rng.random() < 0.5 else round(rng.normal(0, 1.5), 2))
         allowed = np.isfinite(problem.scores)
         self.worlds, self.soft = problem.worlds[allowed], problem.scores[allowed].astype(float)
@@ -46,12 +51,13 @@ class Case:
         self.bounds = self.z + rng.choice([0, 0.2]) * rng.random((2, sensed)) * [[-1], [1]]
         self.moving, self.replaced = rng.random(sensed) < 0.9, int(rng.choice([0, 0, 1, 2]))
         parts = [np.flatnonzero(each).tolist() for each in self.members.T]
-        self.model = WorldPredictor(problem.network(), parts, self.scale, np.full(sensed, CAP))
+        self.model = WorldPredictor(problem.network(), parts, self.scale, np.full(sensed, cap))
         if rng.random() < 0.5 and not all_sensed:
             text, truth = problem.formula(2)
             self.question, self.answers = self.model.whether(text), truth[allowed, None]
         else:
             asked = np.flatnonzero((rng.random(size) < 0.4) | all_sensed)
+            asked = [size - 1] if vote else asked
             self.question, self.answers = self.model.which([f"x{i}" for i in asked]), self.worlds[:, asked]
         self.best = self.model.best(self.question, self.z)
         self.own = (self.worlds == self.best.values).all(axis=1).argmax()
@@ -59,7 +65,7 @@ class Case:
         self.sensed = self.worlds[:, :sensed].astype(float)
 
     def scores(self, z):
-        return (self.scale * z.clip(-CAP, CAP)) @ self.sensed.T + self.soft
+        return (self.scale * z.clip(-self.cap, self.cap)) @ self.sensed.T + self.soft
 
     def distance(self):
         return self.model.standing(self.question, self.best, self.bounds, self.moving, self.replaced).distance
@@ -82,12 +88,12 @@ class Case:
         return least
 
 
-@pytest.mark.parametrize("width", [1, 48])
-def test_no_split_of_the_budget_changes_the_answer_within_the_distance(monkeypatch, width):
+@pytest.mark.parametrize(("width", "kind"), [(1, {}), (48, {}), (48, {"cap": 1.0, "vote": True})])
+def test_no_split_of_the_budget_changes_the_answer_within_the_distance(monkeypatch, width, kind):
     monkeypatch.setattr(search, "WIDTHS", (width,))
     proved = 0
     for seed in range(120):
-        case = Case(seed)
+        case = Case(seed, **kind)
         assert case.scores(case.z)[case.own] == pytest.approx(case.scores(case.z).max())
         if not (reach := min(case.distance(), 20)):
             continue
@@ -216,6 +222,18 @@ def test_an_inferred_answer_is_within_a_tenth_of_its_true_distance():
     model = predictor("either <=> a v b.", ["a", "b"])
     for weaker in np.linspace(0, 2, 21):
         assert 0.9 < distance(model, model.which(["either"]), [2, weaker]) / np.hypot(2, weaker) < 1
+
+
+@pytest.mark.parametrize(("replaced", "turned"), [(0, [0.5, 1, 1.5]), (1, [0.5, 1]), (2, [0.5]), (3, [])])
+def test_a_majority_holds_until_its_weakest_voters_are_turned(replaced, turned):
+    model = predictor("most <=> COUNT(a, b, c, d, e) >= 3.", list("abcde"))
+    found = distance(model, model.which(["most"]), [2, 0.5, 3, 1.5, 1], replaced=replaced)
+    assert found == pytest.approx(np.linalg.norm(turned))
+
+
+def test_a_probit_past_the_cap_must_first_be_brought_back_to_it():
+    model = predictor("", ["a"])
+    assert distance(model, model.which(["a"]), [CAP + 1]) == pytest.approx(CAP + 1)
 
 
 def test_rules_that_keep_worlds_apart_multiply_the_distance_and_outvote_replaced_parts():

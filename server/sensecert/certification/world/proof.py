@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from functools import cached_property
 
 import numpy as np
 from scipy.special import ndtri
@@ -54,14 +53,22 @@ class WorldProof(Proof):
     ) -> None:
         self.pipeline, self.threat, self.deciding = pipeline, threat, deciding or pipeline.deciding
         self.world = best_world(self.deciding, evidence.votes)
+        self._standing: Standing | None = None
         super().__init__(evidence, self.deciding.label_of(self.world))
 
-    @cached_property
+    @property
     def standing(self) -> Standing:
+        # Not a `cached_property`, whose lock on Python 3.11 would make every other request wait.
+        self._standing = self._standing or self.standing_up_to(math.inf)
+        return self._standing
+
+    def standing_up_to(self, radius: float) -> Standing:
+        """The standing, or a quicker one that is only known to reach past `radius`."""
         moving, replaced = moving_atoms(self.pipeline, self.threat), self.threat.worst or 0
+        question, enough = self.deciding.question, radius / self.pipeline.sigma
         with as_invalid_request():
             return self.deciding.predictor.standing(
-                self.deciding.question, self.world, self.evidence.probits, moving, replaced
+                question, self.world, self.evidence.probits, moving, replaced, enough
             )
 
     @property
@@ -74,9 +81,10 @@ class WorldProof(Proof):
 
     def radius(self, proved: float = 0.0) -> float | None:
         """The lead is known in closed form, so this needs no search."""
+        reach = min(self.lead(0.0), self.evidence.smoothing.max_radius)
         if not self.holds(proved):
             return None
-        top = math.floor(min(self.lead(0.0), self.evidence.smoothing.max_radius) * self.steps)
+        top = math.floor(reach * self.steps)
         return max(filter(self.holds, (proved, (top - 1) / self.steps, top / self.steps)))
 
     def explanation(self) -> RadiusExplanation:
