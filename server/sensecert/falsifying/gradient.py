@@ -57,7 +57,7 @@ def survey(certifier: Certifier, x: Tensor, mix: Floats, guess: Floats, draws: i
         every = zip(network.sensors, network.tiling.atoms, network.scores_on_host(batch), strict=True)
         for sensor, atoms, scores in every:
             margins = _margins(sensor, scores).reshape(-1, *atoms.shape)
-            votes = tally(sensor, scores.reshape(margins.shape))
+            (votes,) = tally(sensor, scores.reshape(margins.shape), [slice(None)])
             totals[:, atoms] += votes, margins.sum(0), np.square(margins).sum(0)
             mixed += np.einsum("rta,ta->rt", margins, mix[atoms])
         # Without BLAS, whose idle threads would spin on the samplers' cores.

@@ -7,8 +7,9 @@ from collections import defaultdict
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from itertools import accumulate
+from statistics import fmean
 from typing import Any, TypeVar
 
 import numpy as np
@@ -24,12 +25,15 @@ from sensecert.sampling.masked import MaskedReader
 from sensecert.sampling.runner import Network, load_network
 from sensecert.sampling.tiling import Tiling
 from sensecert.sampling.votes import Ballots, Votes
+from sensecert.smoothing.gaussian import Gaussian
 from sensecert.smoothing.noise import WORDS_A_VALUE, Noise, Words
 from sensecert_reasoning.arrays import Floats
 
 T = TypeVar("T")
 Centres = list[tuple[NDArray[Any], list[Network]]]  # points [inputs, tiles, ...], and their readers
 Runs = list[tuple[int, slice]]  # the inputs in a batch, each with its rows
+
+REMEMBERED_VALUES = 1 << 20  # of the latest inputs and their centres
 
 
 class LocalSampler:
@@ -44,6 +48,10 @@ class LocalSampler:
         self.networks = [replace(each, tiling=share) for each in loaded for share in each.tiling.split(step)]
         self._readers = _by_what_they_read(self.networks)
         self.batch = step // max(len(network.tiling) for network in self.networks)
+        # A request returns for each round of draws. The key is the content, as callers reuse arrays.
+        values = math.prod(pipeline.input.shape) + sum(each[0].tiling.places.size for each in self._readers)
+        remember = lru_cache(max(1, REMEMBERED_VALUES // values))
+        self._snapped = remember(partial(_snapped, pipeline.smoothing, self._readers))
 
     def count_votes(self, x: Tensor, draws: int, stop: Stop) -> Votes:
         return self.count_votes_at([x], [draws], stop)[0]
@@ -86,7 +94,7 @@ class LocalSampler:
         add: Callable[[Network, Tensor, Runs, T], None],
     ) -> list[T]:
         """The draws of all the inputs stand in one line, which is cut into batches."""
-        workers, centres = self.device.workers, self._centres(inputs, self._readers, stop)
+        workers, centres = self.device.workers, self._centres(inputs, stop)
         edges, draws = list(accumulate(counts, initial=0)), sum(counts)
         # Equal batches, as many for each worker, so that all finish together.
         rounds = math.ceil(draws / (self.batch * workers.count))
@@ -120,13 +128,13 @@ class LocalSampler:
             network.add_votes(self.device.xp.asarray(network.project(x)[None], np.float32), 1, counts)
         return Votes(self.device.to_host(counts), 1)
 
-    def _centres(self, inputs: Sequence[Tensor], readers: list[list[Network]], stop: Stop) -> Centres:
-        def centre(network: Network, x: Tensor) -> NDArray[Any]:
+    def _centres(self, inputs: Sequence[Tensor], stop: Stop) -> Centres:
+        found = []
+        for x in inputs:
             stop.check()
-            return self._pipeline.smoothing.snap(network.project(x))
-
-        xp = self.device.xp
-        return [(xp.asarray(np.array([centre(each[0], x) for x in inputs])), each) for each in readers]
+            found.append(self._snapped(x.tobytes(), x.dtype))
+        points = (self.device.xp.asarray(np.array(each)) for each in zip(*found, strict=True))
+        return list(zip(points, self._readers, strict=True))
 
     def _noise(self) -> Noise:
         return Noise(self._pipeline.smoothing, self.device.entropy(), self.device.xp)
@@ -156,11 +164,16 @@ class LocalSampler:
         return fresh
 
     def _measure_step(self, networks: list[Network]) -> Generator[None, None, int]:
-        """Double the batch until a step is long enough, and doubling no longer saves time for each draw."""
+        """Double the batch until a step is long enough.
+
+        Neighbouring sizes differ in speed by less than a short timing's error, so they are not compared.
+        """
         x = np.zeros(self._pipeline.input.shape, np.float32)
         for network in networks:
             x.put(network.tiling.places, network.tiling.probe()[0] / network.sensors[0].gain)
-        centres, noise = self._centres([x], _by_what_they_read(networks), Stop()), self._noise()
+        readers, noise = _by_what_they_read(networks), self._noise()
+        points = _snapped(self._pipeline.smoothing, readers, x.tobytes(), x.dtype)
+        centres = [(self.device.xp.asarray(a[None]), b) for a, b in zip(points, readers, strict=True)]
 
         def seconds(rows: int) -> float:
             start = time.perf_counter()
@@ -174,17 +187,22 @@ class LocalSampler:
             return (time.perf_counter() - start) / len(networks)
 
         width = max(points.size for points, _ in centres)
-        shortest, longest = self.device.step_seconds
+        weights = fmean(network.sensors[0].model.weights for network in networks)
+        enough = self.device.step_seconds + weights * self.device.step_seconds_a_weight
         rows = max(self.device.min_batch, *(network.rows_a_run or 1 for network in networks))
         step = min(seconds(rows) for _ in range(2))
-        while 2 * rows * width <= self.device.max_batch_values and step < longest:
+        while 2 * rows * width <= self.device.max_batch_values and step < enough:
             yield
-            doubled = min(seconds(2 * rows) for _ in range(2 if step > shortest else 3))
-            must_pay = step >= shortest or 2 * rows * width > self.device.cached_values
-            if doubled == math.inf or (must_pay and doubled > 2 * step * 0.97):
-                break
-            rows, step = 2 * rows, doubled
+            if (step := min(seconds(2 * rows) for _ in range(2))) < math.inf:
+                rows *= 2
         return rows
+
+
+def _snapped(
+    smoothing: Gaussian, readers: list[list[Network]], content: bytes, dtype: np.dtype[Any]
+) -> list[NDArray[Any]]:
+    """The centre of the noise for each set of readers, for the input with this `content`."""
+    return [smoothing.snap(each[0].project(np.frombuffer(content, dtype))) for each in readers]
 
 
 def _runs(edges: list[int], first: int, end: int) -> Runs:

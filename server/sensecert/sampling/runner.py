@@ -69,11 +69,12 @@ class Network:
         self.add_votes_by_run(batch, [(slice(rows), counts)])
 
     def add_votes_by_run(self, batch: Tensor, runs: Sequence[tuple[slice, Floats]]) -> None:
-        """Count each run of the rows of `batch` in its own counts."""
-        every = self.scores(batch.reshape(-1, *self.shape))
+        """Count each run of the rows of `batch` in its own counts. What follows the last is padding."""
+        every, (rows, totals) = self.scores(batch.reshape(-1, *self.shape)), zip(*runs, strict=True)
         for sensor, atoms, scores in zip(self.sensors, self._atoms, every, strict=True):
-            for rows, counts in runs:
-                counts[atoms] += tally(sensor, scores.reshape(len(batch), len(atoms), -1)[rows])
+            drawn = scores.reshape(len(batch), len(atoms), -1)[: rows[-1].stop]
+            for counts, votes in zip(totals, tally(sensor, drawn, rows), strict=True):
+                counts[atoms] += votes
 
     @cached_property
     def _atoms(self) -> list[NDArray[np.intp]]:

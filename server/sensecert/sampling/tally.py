@@ -1,6 +1,7 @@
 """From a sensor's scores to what it adds to its atoms' counts, on any device."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,19 +14,17 @@ from sensecert.pipeline.sensors import Sensor
 ScoreArray = NDArray[np.floating]  # [draws, atoms], or [draws, tiles, atoms]
 
 
-def tally(sensor: Sensor, scores: ScoreArray) -> Any:
-    """The votes [atoms] or [tiles, atoms], or with soft smoothing the sums of the probabilities."""
+def tally(sensor: Sensor, scores: ScoreArray, runs: Sequence[slice]) -> list[Any]:
+    """For each run of the draws: its votes [atoms] or [tiles, atoms], or its sums of probabilities."""
     if sensor.soft and not sensor.probabilities:
         scores = _probabilities(scores.astype(np.float64), categorical=sensor.categorical)
     check_scores(sensor, scores)
-    if sensor.soft:
-        return scores.clip(0, 1).sum(axis=0, dtype=np.float64)
-    if sensor.categorical:
-        winners, cells = hard_votes(sensor, scores), scores[0].size
-        if cells > scores.shape[-1]:
-            winners += np.arange(0, cells, scores.shape[-1], like=scores)
-        return np.bincount(winners.ravel(), minlength=cells).reshape(scores.shape[1:])
-    return hard_votes(sensor, scores).sum(axis=0)
+    votes = scores.clip(0, 1) if sensor.soft else hard_votes(sensor, scores)
+    if sensor.soft or not sensor.categorical:
+        return [votes[run].sum(axis=0, dtype=np.float64) for run in runs]
+    if (cells := scores[0].size) > scores.shape[-1]:
+        votes += np.arange(0, cells, scores.shape[-1], like=scores)
+    return [np.bincount(votes[run].ravel(), minlength=cells).reshape(scores.shape[1:]) for run in runs]
 
 
 def hard_votes(sensor: Sensor, scores: ScoreArray) -> Any:

@@ -1,5 +1,6 @@
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import onnxruntime
@@ -10,7 +11,9 @@ from scipy import stats
 from sensecert import Certifier
 from sensecert.deadline import Stop
 from sensecert.errors import PipelineError, SensorError, SetupError, StoppedError
+from sensecert.sampling.devices.cpu import Device
 from sensecert.sampling.devices.workers import Workers, allowed_cores
+from sensecert.sampling.runner import Network
 from tests.pipelines import SIGMA, at, halfspace, save_manifest, save_model
 
 FOUR = ["a", "b", "c", "d"]
@@ -48,6 +51,37 @@ def test_fixed_batches_and_other_precisions_count_each_draw_once(tmp_path, detai
         votes = certifier.sampler.count_votes(at(SIGMA), 5003, Stop())
     assert votes.counts.sum() == votes.draws == 5003
     assert stats.binomtest(int(votes.counts[1]), 5003, stats.norm.cdf(1)).pvalue > 1e-6
+
+
+def test_an_input_is_projected_once_and_again_when_its_array_is_changed(tmp_path, monkeypatch):
+    seen, project = [], Network.project
+    with Certifier(halfspace(tmp_path)) as certifier:
+        monkeypatch.setattr(Network, "project", lambda network, x: seen.append(x) or project(network, x))
+        x = at(20 * SIGMA)
+        before = [certifier.sampler.count_votes(x, 9, Stop()).counts.tolist() for _ in range(3)]
+        x *= -1
+        after = certifier.sampler.count_votes(x, 9, Stop()).counts.tolist()
+    assert (before, after, len(seen)) == ([[0, 9]] * 3, [9, 0], 2)
+
+
+@pytest.mark.parametrize(("seconds_a_weight", "batch"), [(0, 4), (0.05, 32)])
+def test_a_batch_fills_a_step_which_is_longer_for_more_weights(
+    tmp_path, monkeypatch, seconds_a_weight, batch
+):
+    clock, run = SimpleNamespace(now=0), Device.run
+
+    def a_second_for_100_rows(device, session, name, rows, outputs):
+        clock.now += len(rows) / 100
+        return run(device, session, name, rows, outputs)
+
+    monkeypatch.setattr(Device, "run", a_second_for_100_rows)
+    monkeypatch.setattr(Device, "step_seconds", 0.03)
+    monkeypatch.setattr(Device, "step_seconds_a_weight", seconds_a_weight)
+    monkeypatch.setattr("sensecert.sampling.local.time", SimpleNamespace(perf_counter=lambda: clock.now))
+    with Certifier(
+        graph(tmp_path, [("Mul", "x w", "y")], w=np.ones(4, np.float32)), provider="cpu"
+    ) as certifier:
+        assert certifier.sampler.batch == batch
 
 
 def test_a_nan_score_fails_the_request_and_not_the_next(tmp_path):

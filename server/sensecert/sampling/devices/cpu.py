@@ -22,10 +22,10 @@ class Device:
     providers: tuple[Any, ...] = ("CPUExecutionProvider",)
     min_batch = 1
     max_batch_values = 1 << 20
-    cached_values = 1 << 18  # the noise of a larger batch leaves the cache, so that batch must prove faster
-    # A step, one batch through one network, should be long enough to hide the interpreter's share of it,
-    # and short enough to let another request in promptly.
-    step_seconds = (0.001, 0.04)
+    # A step, one batch through one network, should be long enough to hide the interpreter's share of it and
+    # the fetching of the weights from memory, and no longer, so that it lets another request in promptly.
+    step_seconds = 0.0025
+    step_seconds_a_weight = 2e-9
     one_shape = False  # whether a new batch size costs more than running a full batch
 
     def __init__(self, workers: int | None = None) -> None:

@@ -30,8 +30,8 @@ class CudaDevice(Device):
     xp = cupy
     providers = ((CUDA, _OPTIONS), *Device.providers)
     min_batch = 49  # its doublings divide the default 100,000 draws with little padding
-    step_seconds = (0.004, 0.004)
-    max_batch_values = cached_values = 1 << 25
+    step_seconds, step_seconds_a_weight = 0.004, 0.0
+    max_batch_values = 1 << 25
     one_shape = True  # each new shape makes cuDNN plan again
 
     def __init__(self) -> None:
