@@ -106,6 +106,17 @@ def test_each_input_gets_its_own_noise_and_its_true_radius(tmp_path, limits):
     assert faults_in(replace(found, radii=(camera, InputRadius("speed", 5))), certifier.pipeline)
 
 
+def test_inputs_share_one_budget_in_units_of_their_own_sigmas(tmp_path):
+    replace_in(car(tmp_path) / "pipeline.toml", "format = 2", 'format = 2\ndecide = "world"')
+    replace_in(tmp_path / "rules.mln", "0 bright => fast", "bright <=> fast.")
+    with Certifier(tmp_path, workers=1) as certifier:
+        c = certifier.certify(NAMED, alpha=1e-6)
+    # The speed's two atoms have the probits 1.5 and -1.5, and the camera's one has 0.4.
+    true = (2 * 1.5 + 0.4) / np.hypot(2, 1)
+    assert 0.9 < c.radius / (0.25 * true) < 1
+    assert {each.input: each.radius for each in c.radii} == {"speed": 12 * c.radius, "camera": c.radius}
+
+
 def test_every_call_takes_names_through_replicas(folder, client):
     (info,) = client.pipelines()
     assert info == load_pipeline(folder).info
