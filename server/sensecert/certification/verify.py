@@ -89,6 +89,10 @@ def _misreported(c: Certificate, pipeline: Pipeline, evidence: Evidence) -> Iter
     """The faults that any kind of certificate can have. Its intervals may be wider, but not tighter."""
     if (c.pipeline, c.method) != (pipeline.name, evidence.method):
         yield f"the pipeline is named {pipeline.name} and its method is {evidence.method}"
+    if c.format > 1 and not evidence.smoothing.on_grid:
+        yield "only format 1 may leave out what the grid of the noise costs"
+    if c.balls or c.refusal is not None:
+        yield "it has balls or a refusal, without a threat that makes an edit"
     if (c.label is None) == (c.abstention is None):
         yield "it must have either a label or a reason to abstain"
     stated, proved = c.readings + c.pools, evidence.readings() + evidence.pool_readings()

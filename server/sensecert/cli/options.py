@@ -134,7 +134,7 @@ edits = together(
         "--gain",
         type=numbers,
         metavar="LOW,HIGH",
-        help="Certify against every brightness factor in this range.",
+        help="Certify against multiplying the input by any factor in this range.",
     ),
     click.option(
         "--translate", type=int, metavar="PIXELS", help="Certify against every whole-pixel shift up to this."

@@ -15,7 +15,7 @@ from sensecert.certification.verify import faults_in
 from sensecert.cli import main
 from sensecert.cli.report import Rows
 from sensecert.inputs import InputSpec
-from sensecert.results import InputRadius, Level
+from sensecert.results import Ball, InputRadius, Level
 
 STOP = Path(__file__).parents[3] / "examples/stop.png"
 SMOOTHED = (
@@ -26,6 +26,7 @@ HOLDS = (
     'The label "stop" holds for every input within an L2 distance of 0.2499 of this one. '
     "That is a root-mean-square change of 1.15 grey levels, out of 255."
 )
+DECODED = " These changes are made to the decoded image of 32 x 32 pixels, after any resizing."
 REST = "and the others see the input as it is."
 
 
@@ -78,17 +79,19 @@ def test_only_an_image_with_a_range_has_grey_levels():
         ),
         (
             {"threat": Threat(rotate=1), "certified": True},
-            'The label "stop" holds under every turn about the centre of up to 1 degree either way.',
+            'The label "stop" holds under every bilinear turn about the centre of up to 1 degree either way, '
+            f"with the edges repeated.{DECODED}",
         ),
         (
             {"threat": Threat(gain=(0.7, 1.4)), "certified": False, "requested_radius": 0.1},
-            'The label "stop" is given to this input, but is not proved to hold under every gain in '
-            "brightness from 0.7 to 1.4, followed by any change within an L2 distance of 0.1.",
+            'The label "stop" is given to this input, but is not proved to hold under every gain from 0.7 '
+            "to 1.4, which multiplies each value and clips it to the input's range, followed by any change "
+            f"within an L2 distance of 0.1.{DECODED}",
         ),
         (
             {"threat": Threat(translate=2), "label": None, "certified": False},
             "No label is proved under every shift of up to 2 whole pixels along each axis, with the edges "
-            "repeated.",
+            f"repeated.{DECODED}",
         ),
     ],
 )
@@ -102,13 +105,22 @@ def test_a_statement_names_double_masking_and_the_most_probable_world(made):
     group = Level("group", "limit", 0, True)
     assert statement(replace(c, threat=Threat(sticker=5), certified=False, levels=(group,)), pipeline) == (
         'The label "stop" is given to this input, but is not proved to hold under any content in any one '
-        'square of 5 x 5 pixels. At the level group, the label "limit" holds under the same changes. This is '
-        "about double masking with roadsign, which decides from copies of the image with parts masked out, "
-        "and not about the smoothed pipeline or one clean pass. It rests on no samples."
+        'square of 5 x 5 pixels. At the level group, the label "limit" holds under the same changes.'
+        f"{DECODED} This is about double masking with roadsign for squares of that size, which decides from "
+        "copies of the image with parts masked out, and not about the smoothed pipeline or one clean pass. "
+        "It rests on no samples."
     )
     words = statement(replace(c, threat=Threat(worst=2)), replace(pipeline, decides_by_world=True))
     assert "even if any 2 of the input's parts are wholly replaced, while the rest moves within" in words
     assert "which reads the most probable world from noisy copies" in words
+
+
+def test_a_gain_is_not_called_brightness_unless_black_is_zero(made):
+    def words(spec):
+        return statement(replace(made[0], threat=Threat(gain=(0.5, 2))), replace(made[1], input=spec))
+
+    assert "8 x 6 pixels, after any resizing. Black is -1 there" in words(InputSpec((8, 6, 3), (-1, 1)))
+    assert "brightness" not in words(InputSpec((64,), (-1, 1))) + words(InputSpec((8, 6), None))
 
 
 def test_a_statement_gives_each_named_inputs_reach(made):
@@ -121,6 +133,18 @@ def test_a_statement_or_grey_levels_that_say_more_are_invalid(made):
     assert "statement" in faults_in(replace(c, statement=c.statement + " Stickers too."), pipeline)[0]
     assert "grey levels" in faults_in(replace(c, grey_levels=c.grey_levels + 1e-4), pipeline)[0]
     assert "statement" in faults_in(replace(c, requested_radius=9.0, certified=False), pipeline)[0]
+
+
+@pytest.mark.parametrize(
+    ("fields", "fault"),
+    [
+        ({"method": "clopper-pearson"}, "grid"),
+        ({"refusal": "no"}, "without a threat"),
+        ({"balls": (Ball((9.0,), (5.0,), 1, (1.0,), 0.1),)}, "without a threat"),
+    ],
+)
+def test_evidence_of_another_kind_of_certificate_is_invalid(made, fields, fault):
+    assert fault in faults_in(replace(made[0], **fields), made[1])[0]
 
 
 def test_the_command_line_shows_grey_levels_and_any_unusual_terms():

@@ -18,7 +18,7 @@ from sensecert.deadline import Stop
 from sensecert.errors import InvalidRequestError, PipelineError, SensorError, StoppedError
 from sensecert.pipeline.load import load_pipeline
 from sensecert.request import Request
-from sensecert.results import Reason
+from sensecert.results import Ball, Reason
 from sensecert.service.server import Server
 from sensecert.service.settings import ServerSettings
 from sensecert.storage import read_certificate
@@ -151,6 +151,23 @@ def test_a_sticker_that_fools_the_network_under_most_masks_does_not_fool_the_pre
         assert certifier.certify(stick(stick(dark, 0, 0, 1), 5, 4, 1), threat=TWO).label == "d"
 
 
+@pytest.mark.parametrize("batch", ["N", 4])
+def test_a_hidden_sticker_cannot_reach_a_pass_through_the_rest_of_its_batch(tmp_path, batch):
+    """Dynamic int8 takes its scale from the whole batch, so one bright pixel would round a dim image to 0."""
+    nodes = [
+        ("Flatten", "x", "f"),
+        ("DynamicQuantizeLinear", "f", "q scale zero"),
+        ("DequantizeLinear", "q scale zero", "d"),
+        ("Gemm", "d w b", "y"),
+    ]
+    x = np.full((1, 7, 6), 1e-3, np.float32)
+    w, b = np.outer(stick(x, 3, 2, 0) > 0, np.float32([0, 1, 0, 0])), np.float32([1e-3, 0, -1, -1])
+    save_model(tmp_path / "m.onnx", nodes, ["y"], (1, 7, 6), batch, w=w, b=b)
+    with Certifier(save_pipeline(tmp_path, table="[sticker]\nfill = 0.0\n")) as certifier:
+        clean, attacked = (certifier.certify(each, threat=TWO) for each in (x, stick(x, 3, 2, 1)))
+    assert (clean.label, clean.certified, attacked.label, attacked.certified) == ("b", True, "b", False)
+
+
 def test_masks_hide_every_square_and_a_pair_keeps_its_row(tmp_path):
     rng = np.random.default_rng(0)
     save_network(tmp_path / "m.onnx", (1, 2, 2))
@@ -269,6 +286,7 @@ def test_verify_catches_what_it_says_it_can(plain):
         {"label": "e"},
         {"levels": ()},
         {"method": "votes"},
+        {"balls": (Ball((9.0,), (5.0,), 1, (1.0,), 0.1),)},
     ]:
         assert faults_in(replace(good, **change), pipeline)
     forged = [

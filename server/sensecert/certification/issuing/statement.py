@@ -25,7 +25,7 @@ def misstated(c: Certificate, pipeline: Pipeline) -> Iterator[str]:
 
 def statement(c: Certificate, pipeline: Pipeline) -> str:
     """All that `c` claims, against which attacker, and about which predictor."""
-    claims = _under_an_edit(c) if c.threat.edit else _within_a_radius(c, pipeline)
+    claims = _under_an_edit(c, pipeline.input) if c.threat.edit else _within_a_radius(c, pipeline)
     return " ".join([*claims, _predictor(c, pipeline)])
 
 
@@ -42,9 +42,14 @@ def edit_in_words(threat: Threat) -> str:
     if threat.sticker is not None:
         return f"any content in any one square of {threat.sticker} x {threat.sticker} pixels"
     if threat.rotate is not None:
-        return f"every turn about the centre of up to {_counted(threat.rotate, 'degree')} either way"
+        degrees = _counted(threat.rotate, "degree")
+        return f"every bilinear turn about the centre of up to {degrees} either way, with the edges repeated"
     if threat.gain is not None:
-        return "every gain in brightness from {} to {}".format(*map(exact, threat.gain))
+        return (
+            "every gain from {} to {}, which multiplies each value and clips it to the input's range".format(
+                *map(exact, threat.gain)
+            )
+        )
     pixels = _counted(threat.translate or 0, "whole pixel")
     return f"every shift of up to {pixels} along each axis, with the edges repeated"
 
@@ -88,7 +93,7 @@ def _attacker(threat: Threat, pipeline: Pipeline) -> Iterator[str]:
         yield f"Each attacked sensor's probabilities may also be shifted by up to {exact(threat.shift)}."
 
 
-def _under_an_edit(c: Certificate) -> Iterator[str]:
+def _under_an_edit(c: Certificate, spec: InputSpec) -> Iterator[str]:
     edits = edit_in_words(c.threat)
     if c.requested_radius:
         edits += f", followed by any change within an L2 distance of {exact(c.requested_radius)}"
@@ -101,6 +106,11 @@ def _under_an_edit(c: Certificate) -> Iterator[str]:
         else:
             yield f"{_subject(c, each)} is given to this input, but is not proved to hold under {edits}."
         edits = "the same changes"
+    if spec.is_image:
+        size = " x ".join(str(spec.shape[axis]) for axis in spec.image_axes("an edit"))
+        yield f"These changes are made to the decoded image of {size} pixels, after any resizing."
+        if c.threat.gain and spec.range and spec.range[0]:
+            yield f"Black is {exact(spec.range[0])} there and not 0, so a gain is not a change of brightness."
 
 
 def _subject(c: Certificate, of: Certificate | Level) -> str:
@@ -114,8 +124,9 @@ def _subject(c: Certificate, of: Certificate | Level) -> str:
 def _predictor(c: Certificate, pipeline: Pipeline) -> str:
     if c.threat.sticker is not None:
         return (
-            f"This is about double masking with {c.pipeline}, which decides from copies of the image with "
-            "parts masked out, and not about the smoothed pipeline or one clean pass. It rests on no samples."
+            f"This is about double masking with {c.pipeline} for squares of that size, which decides from "
+            "copies of the image with parts masked out, and not about the smoothed pipeline or one clean "
+            "pass. It rests on no samples."
         )
     decides = "reads the most probable world" if pipeline.decides_by_world else "decides"
     return (

@@ -24,6 +24,8 @@ def at_input(c: Certificate) -> Certificate:
         threat=EVERY_SENSOR,
         radius=0.0,
         certified=None,
+        refusal=None,
+        balls=(),
         marginal_at_radius=c.marginal,
         levels=tuple(replace(level, radius=0.0, certified=None) for level in c.levels),
     )

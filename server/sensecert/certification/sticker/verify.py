@@ -51,6 +51,8 @@ def _misreported(c: Certificate, pipeline: Pipeline) -> Iterator[str]:
         (c.alpha, c.requested_radius, c.radii, c.draws, c.readings, c.pools, c.marginal, c.marginal_at_radius)
     ):
         yield "a certificate against a sticker has no alpha, no radius, no votes and no marginal"
+    if c.balls or c.explanation:
+        yield "a certificate against a sticker has no balls and no explanation"
     if (c.label is None) == (c.abstention is None) or bool(c.certified) == (c.refusal is not None):
         yield "it must have either a label or a reason to abstain, and be certified or say why not"
     answers = pipeline.deciding.answers if pipeline.answer and c.label is not None and not c.query else None
