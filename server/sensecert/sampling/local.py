@@ -9,6 +9,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache, partial
 from itertools import accumulate
+from operator import length_hint
 from statistics import fmean
 from typing import Any, TypeVar
 
@@ -33,6 +34,7 @@ T = TypeVar("T")
 Centres = list[tuple[NDArray[Any], list[Network]]]  # points [inputs, tiles, ...], and their readers
 Runs = list[tuple[int, slice]]  # the inputs in a batch, each with its rows
 
+LANE_SECONDS = 0.0007  # the work that repays waking another worker and starting its noise
 REMEMBERED_VALUES = 1 << 20  # of the latest inputs and their centres
 
 
@@ -43,11 +45,12 @@ class LocalSampler:
         loaded = [load_network(pipeline, tiling, device) for tiling in Tiling.of(pipeline.sensors)]
         self._masked = MaskedReader(pipeline, device, loaded)
         first_tiles = [replace(each, tiling=Tiling(each.tiling.tiles[:1])) for each in loaded]
-        step = device.workers.start(self._measure_step(first_tiles)).result()
+        step, seconds = device.workers.start(self._measure_step(first_tiles)).result()
         # A draw with more tiles than suit one step takes several, so that other requests get their turn.
         self.networks = [replace(each, tiling=share) for each in loaded for share in each.tiling.split(step)]
         self._readers = _by_what_they_read(self.networks)
         self.batch = step // max(len(network.tiling) for network in self.networks)
+        self._draw_seconds = seconds / step * sum(len(network.tiling) for network in loaded)
         # A request returns for each round of draws. The key is the content, as callers reuse arrays.
         values = math.prod(pipeline.input.shape) + sum(each[0].tiling.places.size for each in self._readers)
         remember = lru_cache(max(1, REMEMBERED_VALUES // values))
@@ -97,8 +100,9 @@ class LocalSampler:
         workers, centres = self.device.workers, self._centres(inputs, stop)
         edges, draws = list(accumulate(counts, initial=0)), sum(counts)
         # Equal batches, as many for each worker, so that all finish together.
-        rounds = math.ceil(draws / (self.batch * workers.count))
-        batch = self.batch if self.device.one_shape else math.ceil(draws / (rounds * workers.count))
+        lanes = int(min(workers.count, 1 + draws * self._draw_seconds / LANE_SECONDS))
+        rounds = math.ceil(draws / (self.batch * lanes))
+        batch = self.batch if self.device.one_shape else math.ceil(draws / (rounds * lanes))
         firsts = range(0, draws, batch)
         unclaimed = iter(firsts)  # shared by the lanes; taking from a range's iterator is atomic
 
@@ -113,10 +117,11 @@ class LocalSampler:
                         yield
                     stop.check()
                     add(network, noisy, runs, total)
-                yield  # with the memory given back, so that the next lane finds it in the cache
+                if length_hint(unclaimed):  # a lane that is done does not queue for another turn to say so
+                    yield  # with the memory given back, so that the next lane finds it in the cache
             return total
 
-        return workers.finish([lane() for _ in firsts[: workers.count]], stop)
+        return workers.finish([lane() for _ in firsts[:lanes]], stop)
 
     def masked_votes(self, x: Tensor, masks: Masks, pairs: Pairs, stop: Stop) -> Ballots:
         return self._masked.votes(x, masks, pairs, stop)
@@ -163,8 +168,8 @@ class LocalSampler:
         fresh: Words = self.device.xp.zeros(size, np.uint32)
         return fresh
 
-    def _measure_step(self, networks: list[Network]) -> Generator[None, None, int]:
-        """Double the batch until a step is long enough.
+    def _measure_step(self, networks: list[Network]) -> Generator[None, None, tuple[int, float]]:
+        """Double the batch until a step is long enough. Returns its rows and its seconds.
 
         Neighbouring sizes differ in speed by less than a short timing's error, so they are not compared.
         """
@@ -193,9 +198,10 @@ class LocalSampler:
         step = min(seconds(rows) for _ in range(2))
         while 2 * rows * width <= self.device.max_batch_values and step < enough:
             yield
-            if (step := min(seconds(2 * rows) for _ in range(2))) < math.inf:
-                rows *= 2
-        return rows
+            if (doubled := min(seconds(2 * rows) for _ in range(2))) == math.inf:
+                break
+            rows, step = 2 * rows, doubled
+        return rows, step
 
 
 def _snapped(
