@@ -204,8 +204,10 @@ def test_the_signs_recipe_writes_the_bundled_pipeline_but_for_its_weights(tmp_pa
         assert (made / name).read_text() == (bundled / name).read_text()
     for name in ("sensors.onnx", "sticker.onnx"):
         assert b".py" not in (bundled / name).read_bytes()
-        ours, theirs = (onnx.load(folder / name).graph for folder in (made, bundled))
-        assert [node.op_type for node in ours.node] == [node.op_type for node in theirs.node]
+        ours, theirs = (onnx.load(folder / name).graph.initializer for folder in (made, bundled))
+        assert sorted(list(w.dims) for w in ours if w.dims[1:]) == sorted(
+            list(w.dims) for w in theirs if w.dims[1:]
+        )
     assert sum(path.stat().st_size for path in bundled.iterdir()) < 5_000_000
 
 
@@ -214,5 +216,7 @@ def test_the_bundled_signs_tells_drawn_signs_and_their_groups_from_other_picture
         assert {certifier.certify(draw_sign(name), samples=200).label for name in PAINTERS} == set(PAINTERS)
         stripes = np.broadcast_to(np.arange(32, dtype=np.float32) // 4 % 2, (3, 32, 32))
         assert certifier.certify(stripes, samples=200).label == "none"
+        assert certifier.pipeline.sensors[0].model.low_precision
+        assert certifier.sampler.networks[0].narrowed
         masked = certifier.certify(draw_sign("speed_50"), threat=Threat(sticker=5))
     assert [(each.label, each.certified) for each in masked.levels] == [("speed_limit", True)]
