@@ -85,6 +85,12 @@ class WorldPredictor:
                 raise RulesError(f"classes: the rules allow a world with {found}; add the rule {rule}")
         return self.which(classes)
 
+    def allows(self, true: Sequence[str], false: Sequence[str]) -> bool:
+        """Whether the hard rules allow a world in which these atoms are true and those are false."""
+        trellis, costs = self._trellis, np.zeros(len(self.network.atoms))
+        costs[self.network.indices(true)], costs[self.network.indices(false)] = -1, 1
+        return bool(trellis.graph.least(trellis.target, np.asarray(trellis.true @ costs))[0] == -len(true))
+
     def whether(self, query: str) -> Question:
         """Whether a formula is true. The answer is (1,) or (0,)."""
         return CACHE.get((self._key, query), partial(self._compile, query))

@@ -122,7 +122,9 @@ def _indices(source: Source, rows: list[int], labels: Sequence[str], classes: Se
     indices = []
     for row, label in zip(rows, labels, strict=True):
         if (name := normalize("NFC", label)) not in position:
-            advice = "map the labels to classes" if name.isdecimal() else suggest(name, classes)
+            advice = (
+                "map the labels to classes with --class-map" if name.isdecimal() else suggest(name, classes)
+            )
             raise DatasetError(f"{source.names[row]}: the label {name!r} is not one of the classes; {advice}")
         indices.append(position[name])
     return indices

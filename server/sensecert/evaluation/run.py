@@ -89,7 +89,7 @@ class Backend:
 
     info: PipelineInfo
     certify: Callable[..., Certificate]  # with the signature of `Certifier.certify`
-    files: Pipeline | None = None  # only the ablations need them
+    files: Pipeline | None = None  # for the ablations, and to tell which labels the rules forbid
 
 
 def evaluate(
@@ -140,7 +140,8 @@ def evaluate_on(
         ]
         radii = settings.radii or [float(f"{sigmas * info.sigma:.6g}") for sigmas in DEFAULT_SIGMAS]
         summary = summarise(info, Request(**settings.options), radii, trials)
-        summary = replace(summary, notes=[*summary.notes, *_left_out(done, finished)])
+        forbidden = () if settings.query else _forbidden(backend, trials[0])
+        summary = replace(summary, notes=[*summary.notes, *forbidden, *_left_out(done, finished)])
         with replacing(out) as staged:
             write_page(staged / "report.html", info, summary, trials, Examples(data, source, fingerprint))
             _report(staged, info, summary, trials)
@@ -174,6 +175,20 @@ def _left_out(begun: Collection[Threat], finished: Collection[Threat]) -> Iterat
         yield "The L2 radius was not measured. To add it, repeat the command with --radii."
     if unfinished := [records.name_of(threat) for threat in begun if threat not in finished]:
         yield f"Left out, because an earlier run did not finish them: {'; '.join(unfinished)}."
+
+
+def _forbidden(backend: Backend, trial: Trial) -> Iterator[str]:
+    """A note on the true labels that no world has. They would otherwise pass for the sensors' mistakes."""
+    files = backend.files
+    if files is None or files.digest != backend.info.digest or not files.decides_by_world:
+        return
+    unseen = {record.truth for record in trial.records} - {verdict.label for verdict in trial.own}
+    forbidden = {label for label in unseen if not files.deciding.can_give(label)}
+    if found := [record for record in trial.records if record.truth in forbidden]:
+        yield (
+            f"Counted as wrong, since the hard rules forbid their labels: {len(found):,}. "
+            f"The first is {found[0].input}, labelled {found[0].truth}."
+        )
 
 
 def _variants(backend: Backend, settings: Settings) -> dict[str, Variant]:

@@ -53,6 +53,15 @@ class Deciding:
             return self.predictor.network.atoms[world.answer[0]]
         return self.answers.text(self.answer_of(world) or ())
 
+    def can_give(self, label: str) -> bool:
+        """Whether some world has this label, which must be one of its classes or a well-formed answer."""
+        if self.answers is None:
+            return self.predictor.allows([label], [])
+        true, known = set(self.answers.parse(label)), self.predictor.network.index.keys()
+        false = set(self.answers.atoms) - true
+        agrees_with_facts = true - known == self.answers.facts - known
+        return agrees_with_facts and self.predictor.allows(list(true & known), list(false & known))
+
     def answer_of(self, world: World) -> tuple[str, ...] | None:
         """The predicate's true atoms, with any that are given as facts, if the label stands for them."""
         if self.query is not None or self.answers is None:

@@ -91,6 +91,15 @@ def test_a_server_checks_the_labels_and_resumes_a_local_run(tmp_path):
     assert ("_With parity" in drawn, "Again" in drawn, WITHOUT_RULES in drawn) == (True, True, False)
 
 
+def test_labels_that_the_rules_forbid_are_named(tmp_path):
+    folder, data = bits(tmp_path / "bits"), save_data(tmp_path / "d.npz", ["0011", "0111", "0000"])
+    printed = run("evaluate", folder, data, "--out", tmp_path / "out", "--samples", 200).stdout
+    assert "forbid their labels: 1. The first is " in printed
+    assert "d.npz[1], labelled 0111." in printed
+    deciding, labels = load_pipeline(folder).deciding, [f"{number:04b}" for number in range(16)]
+    assert list(map(deciding.can_give, labels)) == [label.count("1") % 2 == 0 for label in labels]
+
+
 def test_an_answer_that_only_the_rules_give_has_no_comparison(tmp_path):
     rules = BITS + "total = {0, ..., 4}\nOnes(total!)\nOnes(n) => COUNT(p: Bit(p, 1)) = n.\n"
     data = save_data(tmp_path / "d.npz", [2, 2, 4])

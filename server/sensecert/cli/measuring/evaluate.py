@@ -49,7 +49,8 @@ from sensecert.files.printing import printable
 @click.option(
     "--files",
     metavar="PIPELINE",
-    help="A local copy of the server's pipeline, for --rule-groups and --attacked-shares.",
+    help="A local copy of the server's pipeline, for --rule-groups and --attacked-shares, "
+    "and to name the labels that its rules forbid.",
 )
 def evaluate(pipeline: str, data: Path, out: Path, as_json: bool, files: str | None, **given: Any) -> None:
     """Certify the labelled DATA with PIPELINE, and compare with the same draws read without the rules.
@@ -69,9 +70,11 @@ def evaluate(pipeline: str, data: Path, out: Path, as_json: bool, files: str | N
     settings = options.take(given, evaluation.Settings)
     with open_backend(pipeline, **given) as (certify, describe):
         need = "the ablations need the pipeline's files, in --files"
+        info = describe()
+        wanted = settings.ablates or files or (info.answer and not given["server"])
         with blaming(need, UnknownPipelineError, raising=InvalidRequestError):
-            copy = load_pipeline(files or pipeline) if settings.ablates else None
-        backend = evaluation.Backend(describe(), certify, copy)
+            copy = load_pipeline(files or pipeline) if wanted else None
+        backend = evaluation.Backend(info, certify, copy)
         summary = evaluation.evaluate_on(backend, data, out, settings)
 
     if as_json:
