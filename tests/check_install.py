@@ -1,6 +1,7 @@
 """Installs the project outside the checkout, with no extras, and uses it: python -m tests.check_install"""
 
 import json
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -24,6 +25,10 @@ def use(folder, requirement):
     assert "keep_right" in run("sensecert", "demo")
     certify = ("sensecert", "certify", "roadsign", ROOT / "examples/stop.png", "--radius", "0.25", "--json")
     assert json.loads(run(*certify))["label"] == "stop"
+    (folder / "data/stop").mkdir(parents=True)
+    shutil.copy(ROOT / "examples/stop.png", folder / "data/stop")
+    run("sensecert", "evaluate", "signs", "data", "--out", "run", "--samples", "200")
+    assert "<svg" in (folder / "run/report.html").read_text("utf-8")
     with serving("roadsign", command=[folder / "bin/sensecert"], cwd=folder) as service:
         assert json.loads(run(*certify, "--server", service.address))["certified"]
         service.process.terminate()

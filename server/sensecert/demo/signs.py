@@ -64,5 +64,5 @@ def draw_sign(name: str, light: float = 1.0) -> bytes:
 
 def demo_signs() -> dict[str, bytes]:
     """A few signs by day, and one as the light fails."""
-    by_day = {name.replace("_", " "): draw_sign(name) for name in ("stop", "yield", "keep_right", "speed_50")}
+    by_day = {name.replace("_", " "): draw_sign(name) for name in ("stop", "yield", "keep_right")}
     return by_day | {"speed 50, at dusk": draw_sign("speed_50", 0.25)}

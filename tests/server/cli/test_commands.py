@@ -92,7 +92,11 @@ def test_the_demo_corrects_a_smudged_card_and_certifies_its_signs(run):
     assert clean["radius"] > 3 * clean["sigma"] > smudged["radius"] > 0.25
     [correction] = smudged["explanation"]["corrections"]
     assert (correction["before"], correction["after"]) == (["Digit(2,8)"], ["Digit(2,3)"])
-    assert [sign["label"] for sign in signs[:4]] == ["stop", "yield", "keep_right", "speed_50"]
+    *by_day, dusk, sticker, turn = signs
+    assert [sign["label"] for sign in by_day] == ["stop", "yield", "keep_right"]
+    [group] = dusk["levels"]
+    assert (group["label"], group["radius"] > dusk["radius"]) == ("speed_limit", True)
+    assert [(c["label"], c["certified"]) for c in (sticker, turn)] == [("yield", True), ("keep_right", True)]
 
 
 def test_the_example_card_is_the_demos():

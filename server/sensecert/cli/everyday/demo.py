@@ -4,9 +4,11 @@ import click
 
 from sensecert.cli import options, report
 from sensecert.request import DEFAULT_ALPHA
+from sensecert.threat import Threat
 
-PIPELINES = CARD, SIGNS = "card", "roadsign"
-CARD_SAMPLES = 2000  # each runs the reader on all sixteen digits
+PIPELINES = CARD, SIGNS = "card", "signs"
+SAMPLES = 2000
+THREATS = {"yield": Threat(sticker=5), "keep right": Threat(rotate=10)}
 
 
 @click.command(short_help="Start both services, and certify a card number and road signs.")
@@ -23,6 +25,10 @@ def demo(as_json: bool) -> None:
         if not as_json:
             click.echo(text)
 
+    def section(title: str, pipeline: str) -> report.Rows:
+        say(f"\n{title}\n")
+        return report.Rows(signs, labels[pipeline], as_json=as_json)
+
     signs = demo_signs()
     with (
         Server(ServerSettings(PIPELINES, role="sensor", port=0)) as sensors,
@@ -31,16 +37,20 @@ def demo(as_json: bool) -> None:
     ):
         labels = {info.name: info.labels for info in client.pipelines()}
         say(f"client -> reasoning service ({reasoning.address}) -> sensor service ({sensors.address})")
-        say(f"\nThe card number {NUMBER}. One model reads each digit, and Luhn's check joins them.\n")
-        rows = report.Rows(signs, labels[CARD], as_json=as_json)
-        rows.show("card", client.certify(CARD, draw_card(), samples=CARD_SAMPLES))
-        smudged = client.certify(CARD, draw_card(smudged=True), samples=CARD_SAMPLES, explain=True)
+        say(
+            f"With probability {1 - DEFAULT_ALPHA:.1%}, no change to an input within its radius "
+            "(L2, pixels in [0, 1]) changes its label."
+        )
+
+        rows = section(f"The card {NUMBER}. One model reads each digit, and Luhn's check joins them.", CARD)
+        rows.show("card", client.certify(CARD, draw_card(), samples=SAMPLES))
+        smudged = client.certify(CARD, draw_card(smudged=True), samples=SAMPLES, explain=True)
         rows.show("card, smudged", smudged)
-        say("\nRoad signs. Rules join a sensor of the class to sensors of shape, colour and symbol.\n")
-        rows = report.Rows(signs, labels[SIGNS], as_json=as_json)
+
+        rows = section("Road signs. Rules give each its group, which may hold where the class fails.", SIGNS)
         for name, image in signs.items():
-            rows.show(name, client.certify(SIGNS, image))
-    say(
-        f"\nWith probability {1 - DEFAULT_ALPHA:.1%}, no change to an input within its radius "
-        "(L2, pixels in [0, 1]) changes its label."
-    )
+            rows.show(name, client.certify(SIGNS, image, samples=SAMPLES))
+
+        rows = section("The same signs, under a sticker and a turn.", SIGNS)
+        for name, threat in THREATS.items():
+            rows.show(name, client.certify(SIGNS, signs[name], threat=threat))
