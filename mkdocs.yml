@@ -8,6 +8,7 @@ nav:
   - Guides:
       - guides/models.md
       - guides/certify.md
+      - guides/threats.md
       - guides/serve.md
       - guides/evaluate.md
       - guides/train.md

@@ -150,6 +150,12 @@ def test_the_files_shown_in_the_reference_are_valid():
     assert all(parse_rules(text).atoms for text in files.values())
 
 
+def test_the_guide_to_parts_shows_the_bundled_card():
+    rules, manifest, *_ = (body for *_, body in BLOCK.findall(read("docs/guides/parts.md")))
+    assert manifest == read("server/sensecert/bundled/card/pipeline.toml")
+    assert rules == re.sub(r"(?m)^(//.*)?\n", "", read("server/sensecert/bundled/card/rules.mln"))
+
+
 def test_the_reference_lists_every_key_of_pipeline_toml():
     tables = {"": Manifest, "input.": InputTable, "sensors.": SensorTable, "sticker.": StickerTable}
     keys = {prefix + key for prefix, table in tables.items() for key in table.model_fields}
