@@ -3,15 +3,23 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from sensecert.cli.options import tls_from
-from sensecert.errors import UnknownPipelineError, suggest
+from sensecert.errors import SensecertError, UnknownPipelineError, suggest
 
 if TYPE_CHECKING:
     from sensecert.client import Client
     from sensecert.results import Certificate, PipelineInfo
     from sensecert.sampling.devices.choice import Provider
+
+
+class Source(NamedTuple):
+    """Two methods of a `Certifier`, or their like on a server, and a description of the pipeline."""
+
+    certify: Callable[..., "Certificate"]
+    certify_batch: Callable[..., "list[Certificate | SensecertError]"]
+    info: "PipelineInfo"
 
 
 @contextmanager
@@ -25,18 +33,18 @@ def open_backend(
     tls_ca: str | None,
     tls_cert: str | None,
     tls_key: str | None,
-) -> Iterator[tuple[Callable[..., "Certificate"], Callable[[], "PipelineInfo"]]]:
-    """Yields two functions: one like `Certifier.certify`, and one that describes the pipeline."""
+) -> Iterator[Source]:
     if server:
         from sensecert.client import Client
 
         with Client(server, tls=tls_from(tls_ca, tls_cert, tls_key, wanted=tls)) as client:
-            yield partial(client.certify, pipeline), partial(_describe, client, pipeline)
+            one, batch = partial(client.certify, pipeline), partial(client.certify_batch, pipeline)
+            yield Source(one, batch, _describe(client, pipeline))
     else:
         from sensecert.certifier import Certifier
 
         with Certifier(pipeline, provider=provider, workers=workers) as certifier:
-            yield certifier.certify, lambda: certifier.pipeline.info
+            yield Source(certifier.certify, certifier.certify_batch, certifier.pipeline.info)
 
 
 def _describe(client: "Client", name: str) -> "PipelineInfo":

@@ -1,5 +1,6 @@
 """What a pipeline's sensors say of each example of a data set."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -7,8 +8,8 @@ import numpy as np
 from sensecert.certifier import Certifier
 from sensecert.datasets import Dataset
 from sensecert.deadline import Stop
-from sensecert.errors import SensorError, blaming
-from sensecert.progress import counted
+from sensecert.errors import DatasetError, SensorError, blaming
+from sensecert.progress import in_batches
 from sensecert.sampling.votes import Votes
 from sensecert_reasoning.arrays import Floats
 from sensecert_reasoning.mining import Observations
@@ -16,10 +17,17 @@ from sensecert_reasoning.mining import Observations
 
 def votes_on(certifier: Certifier, data: Dataset, rows: Sequence[int], samples: int) -> list[Votes]:
     """The votes on `samples` noisy copies of each of the examples in `rows`."""
-    votes = []
-    for row in counted("counting votes", rows):
-        with blaming(data.names[row], SensorError):
-            votes.append(certifier.sampler.count_votes(data.input(row), samples, Stop()))
+    votes, sampler, size = [], certifier.sampler, 4 * math.prod(data.spec.shape)
+    for batch in in_batches("counting votes", rows, lambda _: size):
+        try:
+            votes += sampler.count_votes_at(
+                [data.input(row) for row in batch], [samples] * len(batch), Stop()
+            )
+        except SensorError as error:
+            for row in batch:  # only to find the example to blame
+                with blaming(data.names[row], SensorError):
+                    sampler.count_votes(data.input(row), samples, Stop())
+            raise DatasetError(f"one of {', '.join(data.names[row] for row in batch)}: {error}") from None
     return votes
 
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
@@ -13,7 +14,7 @@ import numpy as np
 from sensecert.certifier import Certifier
 from sensecert.datasets import Dataset, DatasetError, load_dataset
 from sensecert.datasets.answers import TRUTH_VALUES
-from sensecert.errors import InvalidRequestError, SensorError, VersionError
+from sensecert.errors import InvalidRequestError, SensecertError, SensorError, Sifted, VersionError
 from sensecert.evaluation import plots, records, variants
 from sensecert.evaluation.ablations import by_attacked_share, by_rule_group
 from sensecert.evaluation.baseline import baseline
@@ -24,8 +25,9 @@ from sensecert.evaluation.summary import Summary, summarise
 from sensecert.evaluation.trials import Trial
 from sensecert.evaluation.variants import Variant
 from sensecert.files.folders import claimed_folder, replacing
+from sensecert.inputs import Tensor
 from sensecert.pipeline.load import Pipeline
-from sensecert.progress import counted
+from sensecert.progress import in_batches
 from sensecert.request import DEFAULT_ALPHA, DEFAULT_SAMPLES, Options, Request
 from sensecert.results import Certificate, PipelineInfo
 from sensecert.sampling.devices.choice import Provider
@@ -90,6 +92,7 @@ class Backend:
     info: PipelineInfo
     certify: Callable[..., Certificate]  # with the signature of `Certifier.certify`
     files: Pipeline | None = None  # for the ablations, and to tell which labels the rules forbid
+    certify_batch: Callable[..., Sequence[Certificate | SensecertError]] | None = None  # if it has one
 
 
 def evaluate(
@@ -103,7 +106,9 @@ def evaluate(
 ) -> Summary:
     """Certify labelled `data` in this process, and write the results to `out`. A second call resumes."""
     with Certifier(pipeline, provider=provider, workers=workers) as certifier:
-        backend = Backend(certifier.pipeline.info, certifier.certify, certifier.pipeline)
+        backend = Backend(
+            certifier.pipeline.info, certifier.certify, certifier.pipeline, certifier.certify_batch
+        )
         return evaluate_on(backend, data, out, settings)
 
 
@@ -157,13 +162,17 @@ def _finish(
     done: Mapping[Threat, dict[int, Record]],
 ) -> None:
     """Take each example under all the threats in turn, so that an unfit threat fails at the start."""
-    threats = settings.threats
-    for row in counted("evaluating", [row for row in rows if any(row not in done[t] for t in threats)]):
-        missing = [threat for threat in threats if row not in done[threat]]
-        found = {t: _certify(backend, data, row, settings.options | Options(threat=t)) for t in missing}
-        for threat, record in found.items():
-            records.append(out, threat, record)
-            done[threat][row] = record
+    threats, size = settings.threats, 4 * math.prod(backend.info.shape)
+    unfinished = [row for row in rows if any(row not in done[t] for t in threats)]
+    for batch in in_batches("evaluating", unfinished, lambda _: size):
+        missing = {t: [row for row in batch if row not in done[t]] for t in threats}
+        found = {
+            t: _certify(backend, data, missing[t], settings.options | Options(threat=t)) for t in threats
+        }
+        for threat in threats:
+            for row, record in zip(missing[threat], found[threat], strict=True):
+                records.append(out, threat, record)
+                done[threat][row] = record
 
 
 def _in_order(threat: Threat) -> tuple[int, Any]:
@@ -217,15 +226,28 @@ def _fingerprint(data: Dataset, rows: Sequence[int]) -> str:
     return f"sha256:{digest.hexdigest()}"
 
 
-def _certify(backend: Backend, data: Dataset, row: int, options: Options) -> Record:
+def _certify(backend: Backend, data: Dataset, rows: Sequence[int], options: Options) -> list[Record]:
+    def alone(x: Tensor) -> Certificate | SensecertError:
+        try:
+            return backend.certify(x, **options)
+        except SensorError as error:
+            return error
+
+    batch = Sifted(data.input, rows)
+    together = backend.certify_batch
+    outcomes = together(batch.usable, **options) if together else list(map(alone, batch.usable))
+    return [_record(backend.info, data, *each) for each in zip(rows, batch.merged(outcomes), strict=True)]
+
+
+def _record(info: PipelineInfo, data: Dataset, row: int, outcome: Certificate | SensecertError) -> Record:
     name, truth = data.names[row], data.label(row)
-    try:
-        certificate = backend.certify(data.input(row), **options)
-    except (DatasetError, SensorError) as error:
-        return Record(row, name, truth, None, str(error).removeprefix(f"{name}: "))
-    if certificate.digest != backend.info.digest:
-        raise VersionError(f"{backend.info.name} changed during the run, to {certificate.digest}")
-    return Record(row, name, truth, certificate)
+    if isinstance(outcome, DatasetError | SensorError):
+        return Record(row, name, truth, None, str(outcome).removeprefix(f"{name}: "))
+    if isinstance(outcome, SensecertError):
+        raise outcome
+    if outcome.digest != info.digest:
+        raise VersionError(f"{info.name} changed during the run, to {outcome.digest}")
+    return Record(row, name, truth, outcome)
 
 
 def _report(out: Path, info: PipelineInfo, summary: Summary, trials: Sequence[Trial]) -> None:

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from sensecert import Certifier
 from sensecert.demo.card import NUMBER, draw_card
 from sensecert.demo.signs import PAINTERS, draw_sign
 from sensecert.files.printing import round_down
@@ -42,6 +43,29 @@ def test_one_bad_file_is_named_and_loses_nothing(run, plane, tmp_path):
     assert result.exit_code == 1
     assert "gone.png: cannot read the file" in result.stderr
     assert result.stdout.split()[-1] == "holds"
+
+
+@pytest.mark.parametrize("timeout", [None, 60])
+def test_a_folder_goes_in_batches_unless_each_file_has_its_own_time(
+    run, plane, tmp_path, monkeypatch, timeout
+):
+    (folder := tmp_path / "many").mkdir()
+    for index in range(7):
+        np.save(folder / f"{index}.npy", at(2 * (-1) ** index)[: 3 if index == 4 else 4])
+    calls, certify_batch = [], Certifier.certify_batch
+
+    def spy(self, inputs, **options):
+        calls.append((len(inputs), options["timeout"]))
+        return certify_batch(self, inputs, **options)
+
+    monkeypatch.setattr(Certifier, "certify_batch", spy)
+    monkeypatch.setattr("sensecert.progress.BATCH_SECONDS", 600)
+    result = run(
+        "certify", plane, folder, "--radius", 0.1, "--json", *(["--timeout", timeout] if timeout else [])
+    )
+    assert calls == [(size, timeout) for size in ([1] * 7 if timeout else [1, 2, 4])]
+    assert [r.get("label") for r in records(result)] == ["right", "left"] * 2 + [None, "left", "right"]
+    assert (result.exit_code, result.stderr.count("4.npy: the input has shape [3]")) == (1, 1)
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,8 @@
 """`sensecert certify`."""
 
+import math
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -8,8 +11,10 @@ import click
 from sensecert.cli import options, report
 from sensecert.cli.backend import open_backend
 from sensecert.deadline import Stop
-from sensecert.errors import InvalidRequestError, SensorError, StoppedError
+from sensecert.errors import InvalidRequestError, StoppedError
+from sensecert.progress import in_batches
 from sensecert.request import Request
+from sensecert.results import PipelineInfo
 from sensecert.threat import Threat
 
 
@@ -50,16 +55,26 @@ def certify(
     Stop(timeout)  # so that a bad timeout fails at once
     files = options.expand_folders(inputs)
     failed = False
-    with open_backend(pipeline, **given) as (certify_one, describe):
-        rows = report.Rows(files, () if as_json else describe().labels, as_json=as_json)
-        for file in files:
-            name = click.format_filename(file)
+    with open_backend(pipeline, **given) as source:
+        rows = report.Rows(files, source.info.labels, as_json=as_json)
+        for batch in in_batches("certifying", files, partial(_bytes, source.info, timeout)):
             try:
-                certificate = certify_one(file, timeout=timeout, **vars(request))
-            except (InvalidRequestError, SensorError, StoppedError) as error:
-                failed = True
-                report.failure(name, error, as_json=as_json and len(files) > 1)
-                continue
-            rows.show(name, certificate)
+                outcomes = source.certify_batch(batch, timeout=timeout, **vars(request))
+            except (InvalidRequestError, StoppedError) as error:
+                outcomes = [error for _ in batch]
+            for name, outcome in zip(map(click.format_filename, batch), outcomes, strict=True):
+                if isinstance(outcome, Exception):
+                    failed = True
+                    report.failure(name, outcome, as_json=as_json and len(files) > 1)
+                else:
+                    rows.show(name, outcome)
     if failed:
         raise SystemExit(1)
+
+
+def _bytes(info: PipelineInfo, timeout: float | None, file: Path) -> float:
+    """The room that a file takes in a batch. It goes alone if it has its own time, or an unknown size."""
+    with suppress(OSError):
+        if timeout is None and file.is_file():
+            return max(file.stat().st_size, 4 * math.prod(info.shape))
+    return math.inf

@@ -68,13 +68,12 @@ def evaluate(pipeline: str, data: Path, out: Path, as_json: bool, files: str | N
     from sensecert.pipeline.load import load_pipeline
 
     settings = options.take(given, evaluation.Settings)
-    with open_backend(pipeline, **given) as (certify, describe):
+    with open_backend(pipeline, **given) as source:
         need = "the ablations need the pipeline's files, in --files"
-        info = describe()
-        wanted = settings.ablates or files or (info.answer and not given["server"])
+        wanted = settings.ablates or files or (source.info.answer and not given["server"])
         with blaming(need, UnknownPipelineError, raising=InvalidRequestError):
             copy = load_pipeline(files or pipeline) if wanted else None
-        backend = evaluation.Backend(info, certify, copy)
+        backend = evaluation.Backend(source.info, source.certify, copy, source.certify_batch)
         summary = evaluation.evaluate_on(backend, data, out, settings)
 
     if as_json:
