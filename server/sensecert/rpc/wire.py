@@ -5,9 +5,10 @@ Packing gives a dictionary of fields, from which a constructor fills a nested me
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import cache
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any, TypedDict, TypeVar
+from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, cast
 
 import numpy as np
 from google.protobuf.message import Message
@@ -35,6 +36,7 @@ Outcome = results.Certificate | SensecertError
 AtomIntervals = Mapping[str, Sequence[float]]
 
 MAX_AXES = 16
+_SCALARS = {str, float, int, bool, type(None)}
 OPTIONAL_LISTS = ("range", "gain", "answer")
 NO_ATOM = "(none)"  # the label of an answer with no true atom; importing it would load the reasoner
 # In the order of ReasonRequest.Method.
@@ -155,39 +157,52 @@ def pack(result: object) -> Any:
     """The fields of a result's message. `dataclasses.asdict` would double the cost of a small request."""
     values = dict(vars(result))
     for name, value in values.items():
+        if type(value) in _SCALARS:
+            continue
         if hasattr(value, "__dataclass_fields__"):
             values[name] = pack(value)
         elif isinstance(value, results.Reason):
             values[name] = f"REASON_{value.name}"
         elif isinstance(value, tuple) and value and hasattr(value[0], "__dataclass_fields__"):
-            values[name] = [vars(item) for item in value]
+            values[name] = list(map(vars, value))
     return values
 
 
 def unpack(message: Message, kind: type[T]) -> T:
     """The result that has the same fields as `message`."""
-    fields = {name: read(message) for name, read in _readers(message.DESCRIPTOR)}
-    if kind is results.Certificate and fields["label"] == NO_ATOM and fields["marginal"] is None:
-        fields["answer"] = ()  # a message cannot tell an empty list from none
-    return kind(**fields)
+    result: Any = _unpacker(message.DESCRIPTOR, kind)(message)
+    if kind is results.Certificate and result.label == NO_ATOM and result.marginal is None:
+        result = replace(result, answer=())  # a message cannot tell an empty list from none
+    return cast(T, result)
 
 
 @cache
-def _readers(descriptor: Any) -> list[tuple[str, Callable[[Message], Any]]]:
-    return [(field.name, _reader(field)) for field in descriptor.fields]
+def _unpacker(descriptor: Any, kind: type[Any]) -> Callable[[Message], Any]:
+    """A frame has a thousand readings, so this skips the slow `__init__` of a frozen dataclass if it may."""
+    readers = [(field.name, read) for field in descriptor.fields if (read := _reader(field))]
+    names = [field.name for field in descriptor.fields]
+    get, checks_itself = attrgetter(*names), hasattr(kind, "__post_init__")
+
+    def unpacked(message: Message) -> Any:
+        fields = vars(result := object.__new__(kind))
+        fields.update(zip(names, get(message), strict=False))
+        for name, read in readers:
+            fields[name] = read(message, fields[name])
+        return kind(**fields) if checks_itself else result
+
+    return unpacked
 
 
-def _reader(field: Any) -> Callable[[Message], Any]:
-    """An optional field that is unset becomes None, and so does an optional list that is empty."""
-    get, name = attrgetter(field.name), field.message_type and field.message_type.name
-    kind = name and getattr(results, "RadiusExplanation" if name == "Explanation" else name)
-    convert: Any = (lambda value: unpack(value, kind)) if kind else lambda value: value
+def _reader(field: Any) -> Callable[[Message, Any], Any] | None:
+    """How to convert a field's value, if at all. An optional field or list that is unset becomes None."""
+    name, inner = field.name, field.message_type
+    kind = inner and getattr(results, "RadiusExplanation" if inner.name == "Explanation" else inner.name)
+    convert: Any = _unpacker(inner, kind) if kind else lambda value: value
     if field.is_repeated:
-        return lambda message: (
-            tuple(map(convert, get(message))) or (None if field.name in OPTIONAL_LISTS else ())
-        )
+        empty = None if name in OPTIONAL_LISTS else ()
+        return lambda _, values: tuple(map(convert, values[:])) if values else empty
     if field.has_presence:
-        return lambda message: convert(get(message)) if message.HasField(field.name) else None
+        return lambda message, value: convert(value) if message.HasField(name) else None
     if enum := field.enum_type:
-        return lambda message: results.Reason[enum.values_by_number[get(message)].name.split("_", 1)[1]]
-    return get
+        return lambda _, value: results.Reason[enum.values_by_number[value].name.split("_", 1)[1]]
+    return None
