@@ -45,7 +45,7 @@ class LocalSampler:
         loaded = [load_network(pipeline, tiling, device) for tiling in Tiling.of(pipeline.sensors)]
         self._masked = MaskedReader(pipeline, device, loaded)
         first_tiles = [replace(each, tiling=Tiling(each.tiling.tiles[:1])) for each in loaded]
-        step, seconds = device.workers.start(self._measure_step(first_tiles)).result()
+        step, seconds = device.workers.start(self._measure_step(first_tiles), pipeline.name).result()
         # A draw with more tiles than suit one step takes several, so that other requests get their turn.
         self.networks = [replace(each, tiling=share) for each in loaded for share in each.tiling.split(step)]
         self._readers = _by_what_they_read(self.networks)
@@ -121,7 +121,7 @@ class LocalSampler:
                     yield  # with the memory given back, so that the next lane finds it in the cache
             return total
 
-        return workers.finish([lane() for _ in firsts[:lanes]], stop)
+        return workers.finish([lane() for _ in firsts[:lanes]], stop, self._pipeline.name)
 
     def masked_votes(self, x: Tensor, masks: Masks, pairs: Pairs, stop: Stop) -> Ballots:
         return self._masked.votes(x, masks, pairs, stop)

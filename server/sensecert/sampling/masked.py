@@ -21,7 +21,7 @@ class MaskedReader:
 
     def __init__(self, pipeline: Pipeline, device: Device, networks: Sequence[Network]) -> None:
         """`networks` are those of the pipeline's sensors, each with all its tiles."""
-        self._masking, self._workers = pipeline.masking, device.workers
+        self._name, self._masking, self._workers = pipeline.name, pipeline.masking, device.workers
         if self._masking.has_model:
             networks = [load_network(pipeline, Tiling([self._masking.sensors]), device, narrowing=False)]
         self._networks = [network.plain or network for network in networks]
@@ -53,7 +53,7 @@ class MaskedReader:
                         ballots[passes[:, None, None], where] = votes
                     yield
 
-        self._workers.finish([lane() for _ in batches[: self._workers.count]], stop)
+        self._workers.finish([lane() for _ in batches[: self._workers.count]], stop, self._name)
         return ballots
 
 

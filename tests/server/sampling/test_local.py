@@ -147,7 +147,7 @@ def test_closed_workers_refuse_work_instead_of_hanging():
     workers = Workers(1)
     workers.close()
     with pytest.raises(SetupError, match="closed"):
-        workers.start(iter(()))
+        workers.start(iter(()), "any")
 
 
 def test_a_model_that_fails_on_some_draws_fails_the_request(tmp_path):

@@ -7,29 +7,16 @@ import time
 import weakref
 from collections.abc import Generator, Iterable
 from concurrent.futures import FIRST_EXCEPTION, Future, wait
-from dataclasses import dataclass, field
 from pathlib import Path
-from queue import PriorityQueue
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from sensecert.deadline import Stop
 from sensecert.errors import SetupError
+from sensecert.sampling.devices.turns import IN_USE_SECONDS, Turn, Turns
 
 T = TypeVar("T")
 
-# Each step that a task has had sends it this much further back in the queue, up to a limit. So a short task
-# overtakes long ones, and a long one is never starved.
-SETBACK_SECONDS = 0.002
-MAX_SETBACK_SECONDS = 0.03
 _CLOSED = "this certifier or server is closed"
-
-
-@dataclass(order=True)
-class _Turn:
-    due: float
-    task: Generator[None, None, Any] | None = field(compare=False)  # None dismisses a worker
-    future: Future[Any] = field(compare=False, default_factory=Future)
-    setback: float = field(compare=False, default=0.0)
 
 
 class Workers:
@@ -37,26 +24,18 @@ class Workers:
 
     def __init__(self, count: int | None = None) -> None:
         self.count = count or allowed_cores()
-        self._ready: PriorityQueue[_Turn] = PriorityQueue()
-        threads = [
-            threading.Thread(target=_work, args=(self._ready,), name=f"sampler-{i}", daemon=True)
-            for i in range(self.count)
-        ]
-        for thread in threads:
-            thread.start()
+        self._crew = _Crew(self.count)
         # Also runs at exit: a thread still inside onnxruntime would crash the interpreter's shutdown.
-        self.close = weakref.finalize(self, _dismiss, self._ready, threads)
+        self.close = weakref.finalize(self, self._crew.dismiss)
 
-    def start(self, task: Generator[None, None, T]) -> Future[T]:
+    def start(self, task: Generator[None, None, T], pipeline: str) -> Future[T]:
         """Run `task`, which yields between steps. Cancelling the future drops it after the current step."""
-        if not self.close.alive:
-            raise SetupError(_CLOSED)
-        self._ready.put(turn := _Turn(time.monotonic(), task))
+        self._crew.add(turn := Turn(0, task, pipeline))
         return turn.future
 
-    def finish(self, tasks: Iterable[Generator[None, None, T]], stop: Stop) -> list[T]:
+    def finish(self, tasks: Iterable[Generator[None, None, T]], stop: Stop, pipeline: str) -> list[T]:
         """Run `tasks` and wait for their results, in any order. If one fails, the others are dropped."""
-        futures = [self.start(task) for task in tasks]
+        futures = [self.start(task, pipeline) for task in tasks]
         try:
             while True:
                 done, running = wait(futures, stop.remaining, FIRST_EXCEPTION)
@@ -69,37 +48,74 @@ class Workers:
                 each.cancel()
 
 
-def _work(ready: PriorityQueue[_Turn]) -> None:
-    while (turn := ready.get()).task:
-        if turn.future.cancelled():
-            continue
-        try:
-            next(turn.task)
-        except StopIteration as done:
-            if turn.future.set_running_or_notify_cancel():
-                turn.future.set_result(done.value)
-        except Exception as error:
-            _fail(turn, error)
-        else:
-            turn.setback = min(turn.setback + SETBACK_SECONDS, MAX_SETBACK_SECONDS)
-            turn.due = time.monotonic() + turn.setback
-            ready.put(turn)
+class _Crew:
+    """The threads and their queue. They hold no reference to `Workers`, so that it can be collected."""
+
+    def __init__(self, count: int) -> None:
+        self._turns, self._changed, self._closed = Turns(count), threading.Condition(), False
+        self._threads = [
+            threading.Thread(target=self._work, name=f"sampler-{i}", daemon=True) for i in range(count)
+        ]
+        for thread in self._threads:
+            thread.start()
+
+    def add(self, turn: Turn) -> None:
+        with self._changed:
+            if self._closed:
+                raise SetupError(_CLOSED)
+            self._turns.put(turn, time.monotonic())
+            self._changed.notify()
+
+    def dismiss(self) -> None:
+        with self._changed:
+            self._closed = True
+            self._changed.notify_all()
+        if threading.current_thread() in self._threads:  # the garbage collector may call from any thread
+            return
+        for thread in self._threads:
+            thread.join()
+        for turn in self._turns.drain():
+            _fail(turn, SetupError(_CLOSED))
+
+    def _work(self) -> None:
+        while turn := self._next():
+            began = time.monotonic()
+            goes_on = _step(turn)
+            with self._changed:
+                self._turns.ended(turn, (now := time.monotonic()) - began, now)
+                if goes_on:
+                    self._turns.put(turn, now)
+
+    def _next(self) -> Turn | None:
+        with self._changed:
+            while not self._closed:
+                if turn := self._turns.take(time.monotonic()):
+                    if self._turns:  # a worker that had to stay free may no longer have to
+                        self._changed.notify()
+                    return turn
+                self._changed.wait(IN_USE_SECONDS if self._turns else None)
+        return None
 
 
-def _fail(turn: _Turn, error: Exception) -> None:
+def _step(turn: Turn) -> bool:
+    """Run one step of a task, and return whether it has more."""
+    if turn.future.cancelled():
+        return False
+    try:
+        next(turn.task)
+    except StopIteration as done:
+        if turn.future.set_running_or_notify_cancel():
+            turn.future.set_result(done.value)
+    except Exception as error:
+        _fail(turn, error)
+    else:
+        return True
+    return False
+
+
+def _fail(turn: Turn, error: Exception) -> None:
     if turn.future.set_running_or_notify_cancel():
         turn.future.set_exception(error)
-
-
-def _dismiss(ready: PriorityQueue[_Turn], threads: list[threading.Thread]) -> None:
-    for _ in threads:
-        ready.put(_Turn(-math.inf, None))
-    if threading.current_thread() in threads:  # the garbage collector may call from any thread
-        return
-    for thread in threads:
-        thread.join()
-    while not ready.empty():
-        _fail(ready.get(), SetupError(_CLOSED))
 
 
 def allowed_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
