@@ -1,5 +1,6 @@
 """`sensecert serve`."""
 
+import gc
 import os
 import signal
 import socket
@@ -90,6 +91,7 @@ def serve(log_level: str, **given: Any) -> None:
     given["tls"] = tls_from(*(given.pop(f"tls_{name}") for name in ("client_ca", "cert", "key")))
     given["sensors_tls"] = tls_from(*(given.pop(f"sensors_{name}") for name in ("ca", "cert", "key")))
     with Server(ServerSettings(**given)) as server:
+        gc.freeze()  # searching all the libraries for garbage would stall the calls for longer than a frame
         while reloads.get():
             server.reload()
 
