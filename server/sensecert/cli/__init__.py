@@ -1,35 +1,52 @@
-"""The `sensecert` command. Each subcommand imports its machinery only when it runs."""
+"""The `sensecert` command. Each subcommand is imported only when it is wanted."""
 
 import os
+from collections import UserDict
+from importlib import import_module
+from typing import Any
 
 import click
 
-from sensecert.cli.everyday.certify import certify
-from sensecert.cli.everyday.check import check
-from sensecert.cli.everyday.demo import demo
-from sensecert.cli.everyday.init import init
-from sensecert.cli.everyday.serve import serve
-from sensecert.cli.improving.convert import convert
-from sensecert.cli.improving.fit import fit
-from sensecert.cli.improving.fold import fold, pair
-from sensecert.cli.improving.recipe import recipe
-from sensecert.cli.improving.train import train
-from sensecert.cli.measuring.evaluate import evaluate, plot
-from sensecert.cli.measuring.falsify import falsify
-from sensecert.cli.measuring.verify import verify
-from sensecert.cli.rules.mine import mine
-from sensecert.cli.rules.reason import reason
-from sensecert.cli.status import showing_progress
 from sensecert.errors import SensecertError
-from sensecert.files.printing import printable
 
+# Each command's module, and its line in the help.
 TASKS = {
-    "Everyday commands": (demo, init, check, certify, serve),
-    "Measure and audit": (evaluate, plot, verify, falsify),
-    "Train and improve": (train, fit, convert, fold, pair, recipe),
-    "Work with rules": (reason, mine),
+    "Everyday commands": {
+        "demo": ("everyday.demo", "Start both services, and certify a card number and road signs."),
+        "init": ("everyday.init", "Write a pipeline folder for your ONNX models."),
+        "check": ("everyday.check", "Load a pipeline and report what it can do."),
+        "certify": ("everyday.certify", "Certify images or .npy files."),
+        "serve": ("everyday.serve", "Serve pipelines over gRPC."),
+    },
+    "Measure and audit": {
+        "evaluate": ("measuring.evaluate", "Measure certified accuracy on labelled inputs."),
+        "plot": ("measuring.evaluate", "Plot the certified accuracy of several evaluations."),
+        "verify": ("measuring.verify", "Check stored certificates against their vote counts."),
+        "falsify": (
+            "measuring.falsify",
+            "Search for a nearby input that changes the label or breaks a rule.",
+        ),
+    },
+    "Train and improve": {
+        "train": ("improving.train", "Train a pipeline from labelled inputs and rules."),
+        "fit": ("improving.fit", "Fit how far a pipeline trusts each sensor and rule."),
+        "convert": ("improving.convert", "Write a faster copy of a pipeline, in int8 or float16."),
+        "fold": ("improving.fold", "Merge a pipeline's sensors and rules into one model."),
+        "pair": ("improving.fold", "Compare classes two at a time, for larger radii."),
+        "recipe": ("improving.recipe", "Run one of the paper's experiments."),
+    },
+    "Work with rules": {
+        "reason": ("rules.reason", "Bound a formula's probability from sensor intervals."),
+        "mine": ("rules.mine", "Find rules that hold in a table of examples."),
+    },
 }
-WITH_PROGRESS = (check, evaluate, falsify, train, fit, convert, fold, pair, recipe, mine)
+WITH_PROGRESS = ("check", "evaluate", "falsify", "train", "fit", "convert", "fold", "pair", "recipe", "mine")
+
+
+class _Imported(UserDict[str, Any]):
+    def __getitem__(self, name: str) -> Any:
+        module, _ = self.data[name]
+        return getattr(import_module(f"sensecert.cli.{module}"), name)
 
 
 class _Commands(click.Group):
@@ -40,12 +57,14 @@ class _Commands(click.Group):
         width = max(map(len, self.commands))
         for task, commands in TASKS.items():
             with formatter.section(task):
-                formatter.write_dl([(f"{c.name:<{width}}", c.get_short_help_str()) for c in commands])
+                formatter.write_dl([(f"{name:<{width}}", line) for name, (_, line) in commands.items()])
 
     def invoke(self, ctx: click.Context) -> object:
         try:
             return super().invoke(ctx)
         except SensecertError as error:
+            from sensecert.files.printing import printable
+
             raise click.ClickException("\n".join(map(printable, str(error).split("\n")))) from None
         except BrokenPipeError:
             raise
@@ -55,7 +74,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[command for commands in TASKS.values() for command in commands],
+    commands=_Imported(entry for commands in TASKS.values() for entry in commands.items()),
     context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
 )
 @click.version_option(package_name="sensecert")
@@ -63,5 +82,7 @@ class _Commands(click.Group):
 def main(ctx: click.Context) -> None:
     """Classify inputs, and certify an L2 radius within which no change alters the label."""
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # its failures arrive as exceptions too
-    if any(command.name == ctx.invoked_subcommand for command in WITH_PROGRESS):
+    if ctx.invoked_subcommand in WITH_PROGRESS:
+        from sensecert.cli.status import showing_progress
+
         ctx.with_resource(showing_progress())

@@ -18,7 +18,7 @@ from sensecert.results import PipelineInfo
 from sensecert.threat import Threat
 
 
-@click.command(short_help="Certify images or .npy files.")
+@click.command()
 @click.argument("pipeline")
 @click.argument("inputs", nargs=-1, required=True, type=options.PATH)
 @options.budget

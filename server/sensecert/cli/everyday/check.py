@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from sensecert.onboarding.diagnosis import Capacity, NoiseEffect
 
 
-@click.command(short_help="Load a pipeline and report what it can do.")
+@click.command()
 @click.argument("pipeline")
 @click.argument("data", required=False, type=options.PATH)
 @options.budget

@@ -11,7 +11,7 @@ SAMPLES = 2000
 THREATS = {"yield": Threat(sticker=5), "keep right": Threat(rotate=10)}
 
 
-@click.command(short_help="Start both services, and certify a card number and road signs.")
+@click.command()
 @options.as_json
 def demo(as_json: bool) -> None:
     """Start a sensor service and a reasoning service on loopback, and certify drawn inputs over gRPC."""

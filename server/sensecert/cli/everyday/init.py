@@ -15,7 +15,7 @@ def _names(text: str) -> tuple[str, ...]:
     return tuple(filter(None, map(str.strip, names)))
 
 
-@click.command(short_help="Write a pipeline folder for your ONNX models.")
+@click.command()
 @click.argument("models", nargs=-1, required=True, type=PATH)
 @click.option("--out", type=PATH, help="A new folder; by default named after the first model.")
 @click.option(

@@ -20,7 +20,7 @@ SECONDS = click.FloatRange(0, 3600)
 EXIT_SECONDS = 3  # after the drain, for cancelled work to stop
 
 
-@click.command(short_help="Serve pipelines over gRPC.")
+@click.command()
 @click.argument("pipelines", nargs=-1, required=True, envvar="SENSECERT_PIPELINES")
 @setting(
     "--role",

@@ -19,7 +19,7 @@ MAX_CALIBRATION = 256
 SIGMAS = (0, 1, 2)
 
 
-@click.command(short_help="Write a faster copy of a pipeline, in int8 or float16.")
+@click.command()
 @click.argument("pipeline")
 @click.argument("data", type=options.PATH)
 @options.out_folder

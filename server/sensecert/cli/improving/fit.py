@@ -9,7 +9,7 @@ import click
 from sensecert.cli import options, report
 
 
-@click.command(short_help="Fit how far a pipeline trusts each sensor and rule.")
+@click.command()
 @click.argument("pipeline")
 @click.argument("data", type=options.PATH)
 @options.out_folder

@@ -7,7 +7,7 @@ import click
 from sensecert.cli import options, report
 
 
-@click.command(short_help="Merge a pipeline's sensors and rules into one model.")
+@click.command()
 @click.argument("pipeline")
 @options.out_folder
 def fold(pipeline: str, out: Path) -> None:
@@ -21,7 +21,7 @@ def fold(pipeline: str, out: Path) -> None:
     report.wrote(out)
 
 
-@click.command(short_help="Compare classes two at a time, for larger radii.")
+@click.command()
 @click.argument("pipeline")
 @options.out_folder
 @click.option("--no-rules", is_flag=True, help="Use only the class sensor, without rules or other sensors.")

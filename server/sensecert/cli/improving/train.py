@@ -35,7 +35,7 @@ def _part(text: str) -> tuple[tuple[str, ...], tuple[slice, ...]]:
     return tuple(atoms.split()), parse_slices(region)
 
 
-@click.command(short_help="Train a pipeline from labelled inputs and rules.")
+@click.command()
 @click.argument("data", type=PATH)
 @click.option("--rules", type=PATH, help="A rules file. Its hard rules give each class's attributes.")
 @click.option(

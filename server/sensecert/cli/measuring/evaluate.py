@@ -13,7 +13,7 @@ from sensecert.errors import InvalidRequestError, UnknownPipelineError, blaming
 from sensecert.files.printing import printable
 
 
-@click.command(short_help="Measure certified accuracy on labelled inputs.")
+@click.command()
 @click.argument("pipeline")
 @click.argument("data", type=options.PATH)
 @click.option(
@@ -90,7 +90,7 @@ def evaluate(pipeline: str, data: Path, out: Path, as_json: bool, files: str | N
         )
 
 
-@click.command(short_help="Plot the certified accuracy of several evaluations.")
+@click.command()
 @click.argument("runs", nargs=-1, required=True, type=options.PATH)
 @click.option("--out", required=True, type=options.PATH, help="A new .png, .svg or .pdf file.")
 @click.option(

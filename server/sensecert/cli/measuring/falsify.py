@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 UNFINISHED = "search.json"
 
 
-@click.command(short_help="Search for a nearby input that changes the label or breaks a rule.")
+@click.command()
 @click.argument("pipeline")
 @click.argument("inputs", nargs=-1, required=True, type=options.PATH)
 @click.option(

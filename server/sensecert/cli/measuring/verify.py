@@ -16,7 +16,7 @@ _CLAIM = ("label", "radius", "alpha", "threat")
 _FURTHER = ("query", "answer", "levels", "radii", "certified", "grey_levels", "statement")
 
 
-@click.command(short_help="Check stored certificates against their vote counts.")
+@click.command()
 @click.argument("pipeline")
 @click.argument("certificates", type=options.TEXT_FILE)
 @click.option(

@@ -12,7 +12,7 @@ from sensecert.errors import as_invalid_request, blaming
 log = logging.getLogger(__name__)
 
 
-@click.command(short_help="Find rules that hold in a table of examples.")
+@click.command()
 @click.argument("data", type=options.PATH)
 @click.option("--out", required=True, type=options.PATH, help="A new rules file.")
 @click.option("--pipeline", help="Read DATA as inputs, and let this pipeline's sensors label them.")

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from sensecert_reasoning import RuleSource
 
 
-@click.command(short_help="Bound a formula's probability from sensor intervals.")
+@click.command()
 @click.argument("rules", type=options.PATH)
 @click.option(
     "--intervals",
