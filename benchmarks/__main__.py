@@ -6,7 +6,7 @@ import click
 from benchmarks import latency, load, reasoning, sampling, soft, threats, worlds
 from benchmarks.workloads import WORKLOADS
 
-PARTS = [*WORKLOADS, "latency", "load", "reasoning", "soft", "threats", "worlds"]
+PARTS = [*WORKLOADS, "interfaces", "latency", "load", "reasoning", "soft", "threats", "worlds"]
 FILE = click.Path(exists=True, path_type=Path)
 
 
@@ -26,6 +26,8 @@ def main(
     with tempfile.TemporaryDirectory() as scratch:
         root = Path(scratch)
         sampling.run(models or root, [name for name in chosen if name in WORKLOADS])
+        if "interfaces" in chosen:
+            sampling.run_interfaces(models or root)
         if "latency" in chosen:
             latency.run(root, images, count)
         if "load" in chosen:

@@ -1,4 +1,4 @@
-"""A full certificate through each interface, against the peers and against the floor."""
+"""A full certificate against the peers and against the networks alone, and through each interface."""
 
 import json
 import subprocess
@@ -11,9 +11,9 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.measuring import median_seconds, peak_megabytes, table
+from benchmarks.peers import PLAIN
 from benchmarks.workloads import WORKLOADS, Workload
 from sensecert import Certifier, Client
-from sensecert.smoothing.noise import WORDS_A_VALUE, Entropy, Noise
 from tests.processes import COMMAND, serving
 
 ART_RUNS_ON = ("mlp", "roadsign", "small-cnn")  # it takes one network, and holds every noisy copy at once
@@ -24,35 +24,29 @@ def peer(name: str, workload: Workload) -> dict:
     return json.loads(subprocess.run(command, check=True, capture_output=True).stdout.splitlines()[-1])
 
 
-def floor(certifier: Certifier, draws: int) -> float:
-    """Only the noise and the networks, on every worker, with no voting, scheduling or statistics."""
-    sampler, workers = certifier.sampler, certifier.sampler.device.workers.count
-    steps = max(1, draws // (sampler.batch * workers))
-
-    def work(_: int) -> None:
+def networks_alone(folder: Path, draws: int) -> dict:
+    """The limit: only the networks, on every worker, with no noise, voting, scheduling or statistics."""
+    with Certifier(folder, provider="cpu") as certifier:
+        sampler, workers = certifier.sampler, certifier.sampler.device.workers.count
         (shape,) = {network.shape for network in sampler.networks}
-        centre, noise = np.zeros((1, *shape), np.int32), Noise(certifier.pipeline.smoothing, Entropy())
-        memory = np.zeros(WORDS_A_VALUE * sampler.batch * centre.size, np.uint32)
-        for _ in range(steps):
-            noisy = noise.around(centre, sampler.batch, memory)
-            for network in sampler.networks:
-                network.scores(noisy)
+        batch = np.random.default_rng(0).random((sampler.batch, *shape), np.float32)
+        steps = max(1, draws // (20 * len(batch) * workers))
 
-    with ThreadPoolExecutor(workers) as pool:
-        seconds = median_seconds(lambda: list(pool.map(work, range(workers))), warm=False)
-    return seconds * draws / (steps * sampler.batch * workers)
+        def work(_: int) -> None:
+            for network in sampler.networks * steps:
+                network.scores(batch)
+
+        with ThreadPoolExecutor(workers) as pool:
+            seconds = median_seconds(lambda: list(pool.map(work, range(workers))), 1, 0.5, warm=False)
+    return {"seconds": seconds * draws / (steps * len(batch) * workers), "batch": len(batch)}
 
 
 def through_grpc(workload: Workload, *arguments: object) -> dict:
     x = workload.inputs(1)[0]
     with serving(*arguments) as service, Client(service.address) as client:
-        client.certify("", x, samples=64)
-        found = []
-        seconds = median_seconds(
-            lambda: found.append(client.certify("", x, samples=workload.draws)), warm=False
-        )
-        reasoning = float(np.median([certificate.timings.reasoning for certificate in found]))
-        return {"seconds": seconds, "megabytes": peak_megabytes(service.process.pid), "reasoning": reasoning}
+        client.certify("", x, samples=workload.draws // 20)
+        seconds = median_seconds(lambda: client.certify("", x, samples=workload.draws), 1, 3, warm=False)
+        return {"seconds": seconds, "megabytes": peak_megabytes(service.process.pid)}
 
 
 def through_cli(workload: Workload, folder: Path, root: Path) -> float:
@@ -64,46 +58,40 @@ def through_cli(workload: Workload, folder: Path, root: Path) -> float:
 
 
 def measure(workload: Workload, root: Path) -> Iterator[list[object]]:
-    folder, quantised, x = workload.folder(root), workload.folder(root, "int8"), workload.inputs(1)[0]
-    loop = peer("pytorch", workload)
+    folders = {precision: workload.folder(root, precision) for precision in ("float32", "int8")}
+    peers = peer("pytorch", workload)
+    loop, best = peers[PLAIN]["seconds"], min(each["seconds"] for each in peers.values())
 
-    def row(name: str, seconds: float, megabytes: float | None = None, note: str = "") -> list[object]:
-        return [
-            name,
-            seconds,
-            f"{loop['seconds'] / seconds:.2f}x",
-            f"{megabytes:.0f}" if megabytes else "",
-            note,
-        ]
+    def row(name: str, seconds: float, batch: object = "", megabytes: float | None = None) -> list[object]:
+        speeds = (f"{other / seconds:.2f}x" for other in (loop, best))
+        return [name, seconds, *speeds, batch, f"{megabytes:.0f}" if megabytes else ""]
 
-    yield row("PyTorch loop", loop["seconds"], loop["megabytes"], f"best batch {loop['batch']}")
-    served = through_grpc(workload, folder)
-    yield row(
-        "gRPC, one process",
-        served["seconds"],
-        served["megabytes"],
-        f"reasoning {served['reasoning'] * 1e3:.1f} ms",
-    )
-    with serving(folder, "--role", "sensor") as sensors:
-        yield row(
-            "gRPC, two processes", through_grpc(workload, folder, "--sensors", sensors.address)["seconds"]
-        )
+    for form, found in peers.items():
+        yield row(form, **found)
+    for precision, folder in folders.items():
+        yield row(f"gRPC, {precision}", **through_grpc(workload, folder))
+        yield row(f"its networks alone, {precision}", **networks_alone(folder, workload.draws))
+
+
+def compare_interfaces(workload: Workload, root: Path) -> list[object]:
+    folder, x = workload.folder(root), workload.inputs(1)[0]
     with Certifier(folder, provider="cpu") as certifier:
-        seconds = median_seconds(lambda: certifier.certify(x, samples=workload.draws), warm=False)
-        yield row("library", seconds, note=f"batch {certifier.sampler.batch}")
-        least = floor(certifier, workload.draws)
-    yield row("floor", least, note=f"the library takes {seconds / least:.2f}x")
-    yield row("CLI, start to exit", through_cli(workload, folder, root))
-    eight = through_grpc(workload, quantised)
-    yield row("gRPC, int8", eight["seconds"], eight["megabytes"])
-    if workload.name in ART_RUNS_ON:
-        art = peer("art", workload)
-        slower, larger = (art[key] / served[key] for key in ("seconds", "megabytes"))
-        lead = f"{slower:.0f}x the time and {larger:.0f}x the memory of gRPC"
-        yield row("ART", art["seconds"], art["megabytes"], lead)
+        library = median_seconds(lambda: certifier.certify(x, samples=workload.draws), warm=False)
+    one = through_grpc(workload, folder)
+    with serving(folder, "--role", "sensor") as sensors:
+        two = through_grpc(workload, folder, "--sensors", sensors.address)
+    art = peer("art", workload)
+    seconds = [library, one["seconds"], two["seconds"], through_cli(workload, folder, root), art["seconds"]]
+    return [workload.name, *seconds, f"{art['megabytes'] / one['megabytes']:.0f}x"]
 
 
 def run(root: Path, names: Sequence[str]) -> None:
     for name in names:
-        columns = ["", "seconds", "speed against the loop", "peak MB", "note"]
+        columns = ["", "seconds", "against the loop", "against the best PyTorch", "batch", "peak MB"]
         table(f"{name}: {WORKLOADS[name].draws:,} draws", columns, measure(WORKLOADS[name], root))
+
+
+def run_interfaces(root: Path) -> None:
+    columns = ["", "library", "gRPC", "gRPC, two processes", "CLI", "ART", "ART's memory against gRPC"]
+    rows = (compare_interfaces(WORKLOADS[name], root) for name in ART_RUNS_ON)
+    table("Seconds for a full certificate in float32", columns, rows)

@@ -11,7 +11,8 @@ from torch import Tensor, nn
 from sensecert.pipeline.load import BUNDLED
 from sensecert.transforms.precision import convert
 from sensecert_export.finishing.onnx_export import ServedNetwork, export
-from sensecert_export.recipes import roadsign
+from sensecert_export.recipes import roadsign, signs
+from sensecert_export.recipes.recipe import Recipe
 from sensecert_export.trunks import GtsrbCnn, ResNet18
 from tests.pipelines import save_manifest
 
@@ -36,8 +37,10 @@ class Workload:
 
     name: str
     shape: tuple[int, ...]
-    draws: int  # a full certificate, or as much of one as takes the peers a few seconds
+    draws: int  # a full certificate, or as much of one as takes a few seconds
     build: Callable[[], list[nn.Module]]
+    batches: tuple[int, ...] = (64, 128, 256, 512, 2048)  # which the peers choose from
+    bundled: str | None = None  # the precision in which a pipeline of this name is bundled
 
     def networks(self) -> list[nn.Module]:
         torch.manual_seed(0)
@@ -48,13 +51,13 @@ class Workload:
 
     def folder(self, root: Path, precision: str = "float32") -> Path:
         """The pipeline, which is built under `root` unless it is there."""
+        if precision == self.bundled:
+            return BUNDLED / self.name
         if precision != "float32":
             if not (converted := root / f"{self.name}-{precision}").exists():
                 root.mkdir(parents=True, exist_ok=True)
                 convert(self.folder(root), converted, precision, self.inputs(2))
             return converted
-        if self.name == "roadsign":
-            return BUNDLED / self.name
         folder = root / self.name
         if (folder / "pipeline.toml").exists():
             return folder
@@ -81,8 +84,8 @@ def _mlp() -> list[nn.Module]:
     return [Heads(nn.Sequential(*layers), 128, 10)]
 
 
-def _roadsign() -> list[nn.Module]:
-    return [ServedNetwork(roadsign.RECIPE.network(roadsign.KNOWLEDGE), len(roadsign.CLASSES))]
+def _untrained(recipe: Recipe) -> list[nn.Module]:
+    return [ServedNetwork(recipe.network(recipe.knowledge), len(recipe.knowledge.classes))]
 
 
 def _small_cnn() -> list[nn.Module]:
@@ -91,13 +94,27 @@ def _small_cnn() -> list[nn.Module]:
     return [Heads(nn.Sequential(*layers, nn.Flatten(), nn.Linear(1024, 128), nn.ReLU()), 128, 12, 13)]
 
 
+def _ds_cnn() -> list[nn.Module]:
+    """A keyword spotter after Zhang et al. (2017). Nothing in the sampler was tuned on it: keep it so."""
+    layers = [nn.Conv2d(1, 64, (10, 4), 2, (5, 1)), nn.ReLU()]
+    for _ in range(4):
+        layers += [nn.Conv2d(64, 64, 3, padding=1, groups=64), nn.ReLU(), nn.Conv2d(64, 64, 1), nn.ReLU()]
+    return [Heads(nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten()), 64, 12)]
+
+
+def _14_cnns() -> list[nn.Module]:
+    return [Heads(GtsrbCnn(), 1024, size) for size in [12] + [1] * 13]
+
+
 WORKLOADS = {
     workload.name: workload
     for workload in (
         Workload("mlp", (1, 28, 28), 100_000, _mlp),
-        Workload("roadsign", (3, 32, 32), 100_000, _roadsign),
+        Workload("roadsign", (3, 32, 32), 100_000, lambda: _untrained(roadsign.RECIPE), bundled="float32"),
+        Workload("signs", (3, 32, 32), 100_000, lambda: _untrained(signs.RECIPE), bundled="int8"),
         Workload("small-cnn", (3, 32, 32), 100_000, _small_cnn),
-        Workload("14-cnns", (3, 32, 32), 320, lambda: [Heads(GtsrbCnn(), 1024, n) for n in [12] + [1] * 13]),
-        Workload("resnet18", (3, 224, 224), 192, lambda: [Heads(ResNet18(), 512, 1000)]),
+        Workload("ds-cnn", (1, 49, 10), 20_000, _ds_cnn, (16, 32, 64, 256)),
+        Workload("14-cnns", (3, 32, 32), 128, _14_cnns, (16, 64)),
+        Workload("resnet18", (3, 224, 224), 96, lambda: [Heads(ResNet18(), 512, 1000)], (2, 4, 16)),
     )
 }

@@ -9,8 +9,8 @@ Whatever came before it, four things separate a value from a rounded Gaussian, i
 density at a cell's middle (below 2^-43), float64 rounding in that density (2^-48) and in the chance of a
 trial (2^-47), and ending at nine sigma (2^-61). `gaussian.NOISE_ERROR` covers their sum.
 
-A loop compiled by Numba is faster, but by under 5% of a certificate, for 200 MB on disk, 100 MB of memory and
-half a second at every start.
+One loop compiled by Numba would nearly halve the noise's time, and so save a CNN a tenth at most. That
+does not pay for its 200 MB on disk, 100 MB of memory and half a second at every start.
 """
 
 import math
