@@ -49,7 +49,7 @@ def time_pytorch(
 
 
 def time_forms(workload: Workload) -> dict:
-    """Without the processor's help, bfloat16 is many times slower than float32, so it is left out."""
+    """Without the processor's help, bfloat16 is several times slower than float32, so it is left out."""
     forms = [PLAIN, CHANNELS_LAST] + [BFLOAT16] * torch.ops.mkldnn._is_mkldnn_bf16_supported()
     return {
         form: time_pytorch(workload, workload.draws, workload.batches, form=form)
