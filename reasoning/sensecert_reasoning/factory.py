@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Literal
 
 from sensecert_reasoning.bayes.file import parse_bayes
 from sensecert_reasoning.bayes.network import BayesianTree
+from sensecert_reasoning.errors import RulesError
 from sensecert_reasoning.language.canonical import canonical_atom
 from sensecert_reasoning.language.parser import parse_program
 from sensecert_reasoning.language.rules import Rules
@@ -72,4 +73,10 @@ def _with_predicates_expanded(names: Sequence[str], rules: Rules, sensed: set[st
     declared = rules.database.predicates if rules.database else {}
     unsensed = declared.keys() - {atom.partition("(")[0] for atom in sensed}
     listed = set(map(canonical_atom, atoms))
+    for atom, name in predicates.items():
+        if name in declared and name not in unsensed and atom not in listed:
+            raise RulesError(
+                f"{declared[name].place}: no sensor reports {atom!r}, though some report {name}; "
+                "make its domains match the sensors, whose tiles count from 0, or list the atom as interior"
+            )
     return (*atoms, *(atom for atom, name in predicates.items() if name in unsensed and atom not in listed))

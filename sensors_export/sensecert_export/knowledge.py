@@ -10,6 +10,7 @@ import numpy as np
 from sensecert.errors import InvalidRequestError, as_invalid_request, suggest
 from sensecert_reasoning import MarkovNetwork, Rules, canonical_atom, exactly_one, parse_program, quote_atom
 from sensecert_reasoning.arrays import Floats
+from sensecert_reasoning.errors import excerpt, suggestion
 
 
 @dataclass(frozen=True)
@@ -75,8 +76,10 @@ class Knowledge:
             ground = parse_program(rules, source).ground(sensed=names)
             others = [atom for atom in ground.atoms if atom not in names]
             if absent := [name for name in names if name not in ground.atoms]:
+                rule = f"exactly_one({excerpt(', '.join(map(quote_atom, names)), 200)})."
+                advice = suggestion(absent[0], others, f"list all the classes in one rule: {rule}")
                 raise InvalidRequestError(
-                    f"{source}: no rule mentions the data's class {absent[0]!r}; {suggest(absent[0], others)}"
+                    f"{source}: no rule mentions the data's class {absent[0]!r}; {advice}"
                 )
             truth = _with_one_label(ground, names, names, others).implied_by(names)
         if (forbidden := np.isnan(truth.diagonal())).any():

@@ -31,7 +31,7 @@ def test_the_same_examples_of_none_are_added_each_time_in_groups_of_their_own(co
 
 
 def test_train_adds_none_once_the_rules_allow_it(colours, tmp_path):
-    assert "no rule mentions the data's class 'none'" in run(colours, "--none").stderr
+    assert "class 'none'; list all the classes in one rule: exactly_one(" in run(colours, "--none").stderr
     colours.with_name("rules.mln").write_text("exactly_one(red, green, blue, none).\n")
     assert run(colours, "--none", "--steps", 100, "--batch", 32, "--optimiser", "adamw").exit_code == 0
     certifies(tmp_path / "mine", colours)

@@ -55,7 +55,10 @@ def take(given: dict[str, Any], kind: type[T], **more: Any) -> T:
 
 
 def numbers(text: str) -> tuple[float, ...]:
-    return tuple(map(float, text.split(",")))
+    try:
+        return tuple(map(float, text.split(",")))
+    except ValueError:
+        raise ValueError(f"found {text!r}; expected numbers with commas between them") from None
 
 
 def whole_numbers(text: str) -> tuple[int, ...]:

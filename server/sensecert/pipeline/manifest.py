@@ -214,6 +214,8 @@ class Manifest(Table):
             raise ValueError("classes: this key is required")
         if self.classes and self.answer:
             raise ValueError("answer: give either this key or classes")
+        if self.answer and not self.rules:
+            raise ValueError(f"answer: this key needs rules, such as {self.answer}(place, value!)")
         keys = self.model_fields_set.union(*(each.model_fields_set for each in self.sensors))
         other, its_keys = ("world", {"answer", "cap"})
         if self.decide == "world":

@@ -1,3 +1,4 @@
+import shutil
 import tomllib
 
 import numpy as np
@@ -10,7 +11,7 @@ from sensecert.deadline import Stop
 from sensecert.errors import PipelineError
 from sensecert.falsifying.gradient import survey
 from sensecert.inputs import InputSpec
-from sensecert.pipeline.load import load_pipeline
+from sensecert.pipeline.load import find_manifest, load_pipeline
 from sensecert.pipeline.templates import expand
 from sensecert.pipeline.windows import Window, overlapping, parse_slices
 from sensecert.sampling.devices.cpu import Device
@@ -152,6 +153,19 @@ def test_any_value_becomes_one_constant(template):
     (atoms,) = expand([template], [1], ["Stop", "no entry", "a, b", 'say "hi"', "yield", 50])
     constants = ["Stop", '"no entry"', '"a, b"', r'"say \"hi\""', '"yield"', "50"]
     assert atoms == [f"Seen(0, {constant})" for constant in constants]
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new", "message"),
+    [
+        ("rules.mln", "{0, ..., 15}", "{1, ..., 16}", r"mln:4:1: no sensor reports 'Digit\(16,0\)'.* from 0"),
+        ("pipeline.toml", 'rules = "rules.mln"', "", "answer: this key needs rules"),
+    ],
+)
+def test_rules_that_do_not_fit_the_tiles_are_refused(tmp_path, file, old, new, message):
+    replace_in(shutil.copytree(find_manifest("card").parent, tmp_path / "card") / file, old, new)
+    with pytest.raises(PipelineError, match=message):
+        load_pipeline(tmp_path / "card")
 
 
 def test_parts_need_format_2(tmp_path):
