@@ -19,7 +19,7 @@ import yaml
 from click.testing import CliRunner
 
 from sensecert.cli import main
-from sensecert.pipeline.manifest import InputTable, Manifest, SensorTable, StickerTable, check_manifest
+from sensecert.pipeline.manifest import InputTable, Manifest, SensorTable, StickerTable, check_table
 from sensecert_reasoning import parse_bayes, parse_rules
 from tests.processes import serving
 
@@ -144,7 +144,9 @@ def test_each_other_page_runs(page, clone, tutorial):
 
 
 def test_the_files_shown_in_the_reference_are_valid():
-    check_manifest(tomllib.loads(saved_blocks("docs/reference/pipeline.md")["pipeline.toml"]), "the page")
+    check_table(
+        Manifest, tomllib.loads(saved_blocks("docs/reference/pipeline.md")["pipeline.toml"]), "the page"
+    )
     files = saved_blocks("docs/reference/rules.md")
     assert parse_bayes(files.pop("tree.toml"), ["octagon", "red"]).marginal("stop", [0, 0]) > 0
     assert all(parse_rules(text).atoms for text in files.values())

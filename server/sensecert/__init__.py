@@ -11,10 +11,22 @@ from sensecert.threat import Threat
 if TYPE_CHECKING:
     from sensecert.certifier import Certifier
     from sensecert.client import AsyncClient, Client
+    from sensecert.images.frames import Frame
+    from sensecert.inputs import regions
     from sensecert.results import Certificate
     from sensecert.rpc.transport import Tls
 
-__all__ = ["AsyncClient", "Certificate", "Certifier", "Client", "SensecertError", "Threat", "Tls"]
+__all__ = [
+    "AsyncClient",
+    "Certificate",
+    "Certifier",
+    "Client",
+    "Frame",
+    "SensecertError",
+    "Threat",
+    "Tls",
+    "regions",
+]
 
 # Importing onnxruntime stores a device id and starts an uploader, unless this variable is set by then.
 # If the program has already imported it, all that can still be done is to give it no events.
@@ -28,7 +40,9 @@ _HOMES = {
     "Certificate": "results",
     "Certifier": "certifier",
     "Client": "client",
+    "Frame": "images.frames",
     "Tls": "rpc.transport",
+    "regions": "inputs",
 }
 
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import TYPE_CHECKING
 
+from sensecert.images.framing import Framing
 from sensecert.threat import Threat
 
 if TYPE_CHECKING:
@@ -215,6 +216,7 @@ class InputInfo:
     shape: tuple[int, ...]
     range: tuple[float, float] | None
     sigma: float
+    framing: Framing | None = None
 
 
 @dataclass(frozen=True)
@@ -242,6 +244,7 @@ class PipelineInfo:
     levels: tuple[LevelInfo, ...] = ()
     answer_atoms: tuple[str, ...] = ()  # all those of the predicate `answer`
     answer_by_place: bool = False  # whether a label has one value for each place, or else lists its atoms
+    framing: Framing | None = None  # how it fits a picture to its input; an older server does not say
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -261,5 +264,5 @@ class PipelineInfo:
     def spec(self) -> "InputSpec":
         from sensecert.inputs import InputSpec  # the command line starts faster without NumPy
 
-        named = {each.name: InputSpec(each.shape, each.range) for each in self.inputs}
-        return InputSpec(self.shape, self.range, named)
+        named = {x.name: InputSpec(x.shape, x.range, {}, x.framing or Framing()) for x in self.inputs}
+        return InputSpec(self.shape, self.range, named, self.framing or Framing())

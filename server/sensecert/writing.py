@@ -16,6 +16,7 @@ from sensecert.errors import PipelineError
 from sensecert.files.folders import staged_folder
 from sensecert.files.printing import printable
 from sensecert.files.text import read_text
+from sensecert.images.framing import Framing
 from sensecert.inputs import InputSpec
 from sensecert.pipeline.load import MANIFEST, find_manifest, load_pipeline
 from sensecert.pipeline.manifest import NEWER_KEYS, TRUST_KEYS, SensorTable
@@ -64,9 +65,12 @@ def write_manifest(
         (folder / _RULES).write_text(rules, "utf-8")
         manifest["rules"] = _RULES
     manifest["classes"] = classes or None
-    tables = {"input": {"shape": spec.shape, "range": spec.range} | keys.pop("input", {})}
+    framing = {key: None if x == getattr(Framing, key) else x for key, x in vars(spec.framing).items()}
+    tables = {"input": {"shape": spec.shape, "range": spec.range} | keys.pop("input", {}) | framing}
     tables["sensors"] = keys.pop("sensors")
-    if NEWER_KEYS & {key for table in (keys, *tables["sensors"]) for key in table if table[key] is not None}:
+    if NEWER_KEYS & {
+        key for table in (keys, framing, *tables["sensors"]) for key in table if table[key] is not None
+    }:
         manifest["format"] = 2
     document = _filled(tomlkit.document(), manifest | keys | tables, comments or {})
     (folder / MANIFEST).write_text(tomlkit.dumps(document), "utf-8")
@@ -128,6 +132,8 @@ def copy_pipeline(
             target.write_bytes(model.SerializeToString())
         if model is not None and saved[id(model)] != folder / table["model"]:
             table["model"] = saved[id(model)].relative_to(folder).as_posix()
+        if model is not None:
+            table.pop("constants", None)  # they are now part of the model
         table["scores"] = scores_of(sensor)
         _set_trust(table, trust, tiles)
     if "rules" in document:

@@ -14,6 +14,7 @@ from sensecert.datasets.source import Source
 from sensecert.deadline import Stop
 from sensecert.errors import DatasetError, InvalidRequestError, blaming, suggest
 from sensecert.images.decoding import decode_image
+from sensecert.images.framing import Target
 from sensecert.inputs import Given, InputSpec, Tensor
 from sensecert_reasoning import Spelling
 from sensecert_reasoning.arrays import Ints
@@ -140,9 +141,11 @@ def _spec_of(source: Source, row: int) -> InputSpec:
         first = source.read(row)
         if isinstance(first, Mapping):
             raise InvalidRequestError("it holds named inputs, which only a pipeline that has them can read")
-        if not isinstance(first, bytes):
+        if isinstance(first, np.ndarray):
             return InputSpec(first.shape, None)
-        _, (width, height) = decode_image(first, "RGB", (1, 1), Stop())
+        if not isinstance(first, bytes):
+            raise InvalidRequestError("a frame or a region does not say what shape the inputs have; give one")
+        _, (width, height) = decode_image(first, Target("RGB", (1, 1)), Stop())
     # One grey file says nothing of the other files, but an array's rows are all alike: PGM files if grey.
     grey = source.uniform and first.startswith(b"P5")
     return InputSpec((1 if grey else 3, height, width), (0.0, 1.0))

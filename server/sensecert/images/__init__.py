@@ -1,1 +1,1 @@
-"""Image files: `pixels` says what one shows, and `decoding` bounds the memory and time that this takes."""
+"""Pictures: `pixels` says what a file shows, `decoding` bounds the cost, and `frames` need no decoding."""

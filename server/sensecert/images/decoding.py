@@ -10,6 +10,7 @@ import os
 import pickle
 import subprocess
 import sys
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 
@@ -20,7 +21,8 @@ from sensecert.deadline import Stop
 from sensecert.deadline.lane import POLL_SECONDS, Lane
 from sensecert.errors import InvalidRequestError, StoppedError
 from sensecert.images import pixels
-from sensecert.images.pixels import Pixels, Size, read_pixels
+from sensecert.images.framing import Box, Target
+from sensecert.images.pixels import Pixels, read_pixels
 
 CHILD_BYTES = 640 << 20
 CHILD_SECONDS = 60  # of processor time, so that no file keeps its turn for ever
@@ -44,12 +46,12 @@ class _CostlyError(BaseException):
 _CHEAP, _COSTLY = Lane[Pixels](CHEAP_AT_ONCE), Lane[Pixels](1)
 
 
-def decode_image(content: bytes, mode: str, size: Size, stop: Stop) -> Pixels:
-    """The picture in `mode`, L or RGB, resized to `size`."""
+def decode_image(content: bytes, target: Target, stop: Stop, boxes: Sequence[Box] = ()) -> Pixels:
+    """The picture fitted to `target`, or else each of its `boxes`."""
     try:
         with suppress(_CostlyError):
-            return _CHEAP.run(partial(_decode_here, content, mode, size), stop)
-        return _COSTLY.run(partial(_decode_in_child, content, mode, size), stop)
+            return _CHEAP.run(partial(_decode_here, content, target, boxes), stop)
+        return _COSTLY.run(partial(_decode_in_child, content, target, boxes), stop)
     except StoppedError:
         raise
     except MemoryError:
@@ -59,19 +61,23 @@ def decode_image(content: bytes, mode: str, size: Size, stop: Stop) -> Pixels:
     raise InvalidRequestError(f"cannot decode the image: {reason}")
 
 
-def _decode_here(content: bytes, mode: str, size: Size, stop: Stop) -> Pixels:
-    file = _CheapFile(content, size, stop)
-    return read_pixels(file, mode, size, file.admit)
+def _decode_here(content: bytes, target: Target, boxes: Sequence[Box], stop: Stop) -> Pixels:
+    file = _CheapFile(content, target, boxes, stop)
+    return read_pixels(file, target, boxes, file.admit)
 
 
 class _CheapFile(io.BytesIO):
     """Raises `_CostlyError` as soon as the file passes one of the limits above."""
 
-    def __init__(self, content: bytes, size: Size, stop: Stop) -> None:
+    def __init__(self, content: bytes, target: Target, boxes: Sequence[Box], stop: Stop) -> None:
         super().__init__(content)
-        self._size, self._stop = size, stop
+        self._longest, self._stop = max(*target.size, target.framing.resize_to), stop
         self._reads_left, self._bytes_left = CHEAP_READS, CHEAP_BLOCK_BYTES
         _require(len(content) <= CHEAP_FILE_BYTES)
+        areas = (
+            abs((right - left) * (bottom - top)) + self._longest**2 for left, top, right, bottom in boxes
+        )
+        _require(sum(areas) <= 2 * CHEAP_PIXELS)
         if content.startswith(b"\xff\xd8"):
             _require(content.count(b"\xff\xda") <= CHEAP_SCANS)
         elif content.startswith(b"\x89PNG"):
@@ -92,7 +98,7 @@ class _CheapFile(io.BytesIO):
         elif isinstance(image, tiff.TiffImageFile) and image.info["compression"] != "raw":
             most //= 4  # decoded in one call too, and a tile may be of any size
             _require(image.info["compression"] in CHEAP_TIFF_CODECS and tiff.TILEWIDTH not in image.tag_v2)
-        halfway = side * max(self._size)  # bounds the picture between the passes of resizing
+        halfway = side * self._longest  # bounds the picture between the passes of resizing
         _require(side <= CHEAP_SIDE and image.width * image.height <= most and halfway <= CHEAP_PIXELS)
         self._bytes_left = 2 * CHEAP_FILE_BYTES
         image.decodermaxblock = 16 << 10  # a block may grow a thousandfold before the stop is next checked
@@ -103,9 +109,9 @@ def _require(cheap: bool) -> None:
         raise _CostlyError
 
 
-def _decode_in_child(content: bytes, mode: str, size: Size, stop: Stop) -> Pixels:
+def _decode_in_child(content: bytes, target: Target, boxes: Sequence[Box], stop: Stop) -> Pixels:
     child = subprocess.Popen(
-        [sys.executable, "-P", "-S", pixels.__file__, mode, *map(str, (*size, CHILD_BYTES, CHILD_SECONDS))],
+        [sys.executable, "-P", "-S", pixels.__file__, str(CHILD_BYTES), str(CHILD_SECONDS)],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,
@@ -118,6 +124,7 @@ def _decode_in_child(content: bytes, mode: str, size: Size, stop: Stop) -> Pixel
             pipe, child.stdin, reply = child.stdin, None, b""
             assert pipe
             with suppress(OSError), pipe:
+                pickle.dump((target, boxes), pipe)
                 pipe.write(content)
             while child.returncode is None:
                 stop.check()

@@ -1,12 +1,12 @@
 """What an image file shows: upright, in 8 bits a channel, and on white where it is transparent.
 
-This file is also the program that decodes a costly image. To start quickly it imports only Pillow.
+This file is also the program that decodes a costly image. To start quickly it imports little but Pillow.
 """
 
 import io
 import pickle
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import IO
 
@@ -19,9 +19,11 @@ from PIL.PngImagePlugin import PngImageFile
 from PIL.PpmImagePlugin import PpmImageFile
 from PIL.WebPImagePlugin import WebPImageFile
 
-Size = tuple[int, int]  # width and height
-Pixels = tuple[bytes, Size]  # the resized picture row by row, and its upright size before that
+from sensecert.images.framing import Box, Size, Target, lies_in
 
+Pixels = tuple[list[bytes], Size]  # each fitted box row by row, and the whole picture's upright size
+
+MAX_CROPPED = 16  # times the input's size; of a resized picture that would be larger, only the centre is made
 MAX_PIXELS = 50_000_000
 BAND_PIXELS = 1 << 18  # converted at a time, so that the steps in between need no whole copies
 TURNS = {  # by EXIF orientation
@@ -52,10 +54,13 @@ READERS: dict[tuple[bytes, ...], type[ImageFile]] = {
 
 
 def read_pixels(
-    file: IO[bytes], mode: str, size: Size, admit: Callable[[ImageFile], None] = lambda _: None
+    file: IO[bytes], target: Target, boxes: Sequence[Box], admit: Callable[[ImageFile], None] = lambda _: None
 ) -> Pixels:
-    """`admit` sees the image once its header is read, and may raise. Pillow raises errors of many types."""
-    image = _open(file)
+    """With no `boxes`, the whole picture. A box that does not lie in the picture gets no bytes.
+
+    `admit` sees the image once its header is read, and may raise. Pillow raises errors of many types.
+    """
+    image, mode = _open(file), target.mode
     admit(image)
     flatten = _flattener(image)
     image.load()
@@ -70,8 +75,26 @@ def read_pixels(
     del image
     if turn is not None:
         picture = picture.transpose(turn)
+    cut = [fitted(picture.crop(box), target) if lies_in(box, picture.size) else b"" for box in boxes]
+    return cut or [fitted(picture, target)], picture.size
+
+
+def fitted(picture: Image.Image, target: Target) -> bytes:
+    """The pixels of a picture that is already in the target's mode, once it has the target's size."""
+    framing, (width, height) = target.framing, target.size
+    scaled, kept = framing.place(picture.size, target.size)
+    method = Image.Resampling[framing.interpolation.upper()]
+    if scaled[0] * scaled[1] > MAX_CROPPED * width * height:
+        across, down = picture.width / scaled[0], picture.height / scaled[1]
+        left, right = (min(each * across, picture.width) for each in kept[::2])
+        top, bottom = (min(each * down, picture.height) for each in kept[1::2])
+        return picture.resize(target.size, method, (left, top, right, bottom)).tobytes()
     # Pillow orders its two passes by the picture's shape, so resizing in bands would round differently.
-    return picture.resize(size, Image.Resampling.BILINEAR).tobytes(), picture.size
+    result = picture.resize(scaled, method)
+    if scaled != target.size:
+        result, resized = Image.new(target.mode, target.size, (framing.padding,) * len(target.mode)), result
+        result.paste(resized, (-kept[0], -kept[1]))
+    return result.tobytes()
 
 
 def _open(file: IO[bytes]) -> ImageFile:
@@ -166,8 +189,8 @@ def _turn(image: ImageFile) -> Image.Transpose | None:
         return None
 
 
-def _main(mode: str, width: str, height: str, max_bytes: str, max_seconds: str) -> None:
-    """Reads a file from standard input, and writes its pickled pixels or exception to standard output."""
+def _main(max_bytes: str, max_seconds: str) -> None:
+    """Reads a pickled target and boxes, and then a file. Writes the pickled pixels or exception."""
     if sys.platform == "linux":
         import resource
 
@@ -177,7 +200,8 @@ def _main(mode: str, width: str, height: str, max_bytes: str, max_seconds: str) 
                 resource.setrlimit(kind, (int(most), int(most)))
     answer: Pixels | Exception
     try:
-        answer = read_pixels(io.BytesIO(sys.stdin.buffer.read()), mode, (int(width), int(height)))
+        target, boxes = pickle.load(sys.stdin.buffer)
+        answer = read_pixels(io.BytesIO(sys.stdin.buffer.read()), target, boxes)
     except Exception as error:
         answer = error
     pickle.dump(answer, sys.stdout.buffer)

@@ -5,6 +5,7 @@ import contextlib
 import json
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from sensecert.pipeline.onnx_files import Model
@@ -20,11 +21,16 @@ _KEYS = (
 def listed_names(model: Model) -> Iterator[tuple[str, ...]]:
     """Every list of names that comes with the model, in the order of its columns."""
     yield from _lists_in(model.metadata)
-    folder = model.path.parent
-    # Hugging Face repositories keep their exports in a folder named onnx.
-    for each in (folder, folder.parent) if folder.name == "onnx" else (folder,):
+    for file in files_beside(model, "config.json"):
         with contextlib.suppress(OSError, UnicodeError):
-            yield from _lists_in({"config": (each / "config.json").read_text("utf-8-sig")})
+            yield from _lists_in({"config": file.read_text("utf-8-sig")})
+
+
+def files_beside(model: Model, name: str) -> list[Path]:
+    folder = model.path.absolute().parent
+    # Hugging Face repositories keep their exports in a folder named onnx.
+    folders = (folder, folder.parent) if folder.name == "onnx" else (folder,)
+    return [each / name for each in folders if (each / name).is_file()]
 
 
 def as_atoms(names: Sequence[str]) -> list[str]:
@@ -36,14 +42,14 @@ def as_atoms(names: Sequence[str]) -> list[str]:
 
 def _lists_in(table: Mapping[str, Any], depth: int = 2) -> Iterator[tuple[str, ...]]:
     for key, given in table.items():
-        value = _parsed(given) if isinstance(given, str) else given
+        value = parsed(given) if isinstance(given, str) else given
         if "".join(filter(str.isalnum, str(key).rpartition(".")[2].lower())) in _KEYS:
             yield _in_order(value)
         elif isinstance(value, dict) and depth:
             yield from _lists_in(value, depth - 1)
 
 
-def _parsed(text: str) -> Any:
+def parsed(text: str) -> Any:
     """JSON or a Python literal, neither of which can run code. Otherwise a name a line, or between commas."""
     for parse in (json.loads, ast.literal_eval):
         with contextlib.suppress(MemoryError, RecursionError, SyntaxError, TypeError, ValueError):

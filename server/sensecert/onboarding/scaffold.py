@@ -1,8 +1,8 @@
 """A first pipeline folder, written from what can be learnt of some ONNX models."""
 
 import textwrap
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import tomlkit
@@ -11,9 +11,11 @@ from sensecert.certifier import Certifier
 from sensecert.errors import PipelineError
 from sensecert.files.folders import staged_folder
 from sensecert.files.printing import printable
-from sensecert.inputs import InputSpec, channel_axis
+from sensecert.onboarding.choices import Choices, input_for
+from sensecert.onboarding.class_names import as_atoms
 from sensecert.onboarding.heads import Head, read_heads
-from sensecert.pipeline.onnx_files import Model, declared_sizes, read_model
+from sensecert.pipeline.input_table import InputTable
+from sensecert.pipeline.onnx_files import Model, read_model
 from sensecert.pipeline.sensors import Sensor
 from sensecert.pipeline.windows import Window
 from sensecert.writing import copy_model, write_manifest
@@ -28,67 +30,59 @@ COMMENTS = {
     "and tensors outside it are refused.",
     "mean": "If the models expect normalised inputs, set mean and std, such as mean = [0.485, 0.456, 0.406]\n"
     "and std = [0.229, 0.224, 0.225]. They are applied after the noise.",
+    "channels": 'If the models take blue first, as OpenCV gives it, set channels = "bgr".',
+    "resize": 'Pictures are stretched to the shape, unless resize is "crop" or "letterbox".',
     "kind": "A categorical sensor votes for its largest score. In a binary one, each column votes by itself.",
     "scores": "A binary column votes true when its logit is above 0, or its probability above 0.5.",
     "atoms": "One name for each column, in order.",
 }
 
 
-@dataclass(frozen=True)
-class Choices:
-    """What the user says about the models, because their graphs cannot show it."""
-
-    sigma: float = 0.25
-    classes: tuple[str, ...] = ()
-    shape: tuple[int, ...] = ()
-    range: tuple[float, ...] = ()
-    mean: tuple[float, ...] = ()
-    std: tuple[float, ...] = ()
-    scores: str = ""
-
-
 def scaffold(paths: Sequence[Path], out: Path, choices: Choices) -> list[str]:
-    """Writes the folder `out`, if it loads and runs. Returns a sentence for each output left out."""
-    models = [read_model(path) for path in paths]
-    shape = choices.shape or _shape_of(models[0])
-    choices = replace(choices, range=choices.range or (0.0, 1.0) * (channel_axis(shape) is not None))
-    spec = InputSpec(shape, (min(choices.range), max(choices.range)) if choices.range else None)
-    left_out, window = [], Window.whole(spec)
+    """Writes the folder `out`, if it loads and runs. Returns a sentence for all that the user should know."""
+    models = [read_model(path, constants=choices.constants) for path in paths]
+    table, notes = _shared_input(models, choices)
+    spec, mean, std = table.spec, tuple(table.mean), tuple(table.std)
+    window = Window.whole(spec)
     with staged_folder(out) as folder:
         heads: list[Head] = []
         for index, model in enumerate(models):
             # Exporters give every model's external weights the same few names.
             file = model.path.name if len(models) == 1 else f"{index + 1}/{model.path.name}"
             copy_model(model.path, folder / file)
-            sensor = Sensor(model, "", True, False, False, choices.mean, choices.std, slice(0), file, window)
+            sensor = Sensor(model, "", True, False, False, mean, std, slice(0), file, window)
             taken = {atom for head in heads for atom in head.atoms}
             found, maps = read_heads(sensor, spec, choices.scores, taken)
             heads += found
-            left_out += [f"{file}: the output {name!r} is a feature map, so it is left out." for name in maps]
-        classes, interior = _choose_classes(heads, list(choices.classes))
+            notes += [f"{file}: the output {name!r} is a feature map, so it is left out." for name in maps]
+        classes, interior = _choose_classes(heads, as_atoms(choices.classes))
         write_manifest(
             folder,
             out.resolve().name,
-            choices.sigma,
+            choices.sigma_for(spec),
             classes,
             spec,
             _rules(heads, classes),
             COMMENTS,
             interior=interior,
-            input={key: getattr(choices, key) or None for key in ("range", "mean", "std")},
-            sensors=list(map(_sensor_table, heads)),
+            input={key: getattr(table, key) or None for key in ("range", "mean", "std")},
+            sensors=[_sensor_table(head, choices.constants) for head in heads],
         )
         Certifier(folder, provider="cpu", workers=1).close()
-    return left_out
+    return notes
 
 
-def _shape_of(model: Model) -> tuple[int, ...]:
-    sizes = declared_sizes(model.input)[1:]
-    if not sizes or None in sizes:
-        raise PipelineError(
-            f"{model.path.name} does not fix its input's size; give one, such as --shape 3,224,224"
-        )
-    return tuple(filter(None, sizes))
+def _shared_input(models: list[Model], choices: Choices) -> tuple[InputTable, list[str]]:
+    """The first model's input. No other may come with different preprocessing."""
+    table, notes = input_for(models[0], choices)
+    for model in models[1:]:
+        own, said = input_for(model, replace(choices, shape=tuple(table.shape)))
+        if (said or notes) and own.model_dump() != table.model_dump():
+            raise PipelineError(
+                f"{models[0].path} and {model.path} come with different preprocessing; give --range, --mean, "
+                "--std, --channels and --resize for the input, and then set each sensor's own mean and std"
+            )
+    return table, notes
 
 
 def _choose_classes(heads: list[Head], names: list[str]) -> tuple[list[str], list[str]]:
@@ -109,10 +103,13 @@ def _choose_classes(heads: list[Head], names: list[str]) -> tuple[list[str], lis
     return names or classes, []
 
 
-def _sensor_table(head: Head) -> dict[str, object]:
+def _sensor_table(head: Head, constants: Mapping[str, object]) -> dict[str, object]:
+    inline = tomlkit.inline_table()
+    inline.update(constants)
     scores = tomlkit.string("probabilities" if head.probabilities else "logits")
     return {
         "model": head.file,
+        "constants": inline or None,
         "output": head.output,
         "kind": "categorical" if head.categorical else "binary",
         "scores": scores.comment(printable(head.reason)),

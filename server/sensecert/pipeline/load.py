@@ -18,7 +18,7 @@ from sensecert.files.text import read_text
 from sensecert.inputs import InputSpec
 from sensecert.pipeline.deciding import Deciding
 from sensecert.pipeline.levels import describe_levels
-from sensecert.pipeline.manifest import TRUST_KEYS, InputTable, Manifest, check_manifest
+from sensecert.pipeline.manifest import TRUST_KEYS, Manifest, check_table
 from sensecert.pipeline.masking import Masking, read_masking
 from sensecert.pipeline.sensors import Sensor, read_sensors
 from sensecert.pipeline.windows import overlapping
@@ -146,11 +146,13 @@ class Pipeline:
             sensors,
             self.answer,
             inputs=tuple(
-                InputInfo(name, x.shape, x.range, self.sigmas[name]) for name, x in spec.named.items()
+                InputInfo(name, x.shape, x.range, self.sigmas[name], x.framing)
+                for name, x in spec.named.items()
             ),
             levels=describe_levels(self.reasoner, self.classes, self.levels),
             answer_atoms=answers.atoms if answers else (),
             answer_by_place=bool(answers and answers.places),
+            framing=spec.framing,
         )
 
     def radii(self, radius: float) -> tuple[InputRadius, ...]:
@@ -163,7 +165,7 @@ def load_pipeline(location: str | Path) -> Pipeline:
     path = find_manifest(location)
     with _blaming(path):
         document = tomllib.loads(read_text(path))
-    manifest = check_manifest(document, str(path))
+    manifest = check_table(Manifest, document, str(path))
     spec = _input_spec(manifest)
     sensors = tuple(read_sensors(manifest, spec, path))
     atoms = tuple(atom for sensor in sensors for atom in sensor.names)
@@ -236,12 +238,9 @@ def _rule_source(manifest: Manifest, text: str) -> RuleSource:
 
 
 def _input_spec(manifest: Manifest) -> InputSpec:
-    def spec(table: InputTable) -> InputSpec:
-        return InputSpec(tuple(table.shape), (table.range[0], table.range[1]) if table.range else None)
-
     if manifest.input:
-        return spec(manifest.input)
-    return InputSpec.joining({name: spec(table) for name, table in manifest.inputs.items()})
+        return manifest.input.spec
+    return InputSpec.joining({name: table.spec for name, table in manifest.inputs.items()})
 
 
 def _blaming(place: object) -> AbstractContextManager[None]:

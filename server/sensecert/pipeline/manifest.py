@@ -2,61 +2,47 @@
 
 import math
 from functools import cached_property
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
+from pydantic import Field, JsonValue, ValidationError, field_validator, model_validator
 
 from sensecert.errors import PipelineError, suggest
+from sensecert.pipeline.input_table import (
+    FRAMING_KEYS,
+    MAX_INPUT_VALUES,
+    Count,
+    InputTable,
+    Normalising,
+    Table,
+)
 from sensecert.pipeline.templates import expand, unfilled
 
 MAX_SENSORS = 4096  # each tile is one
-MAX_INPUT_VALUES = 1 << 24
 TRUST_KEYS = ("scale", "floor", "ceiling")
 # Just past what the default budget of draws can prove of one sensor, so it costs no radius there.
 DEFAULT_CAP = 4.0
-# The keys that format 2 added, at the top of the file and in a sensor's table.
-NEWER_KEYS = frozenset({"decide", "answer", "levels", "inputs", "cap", "reads", "tiles", "values", "sticker"})
+# The keys that format 2 added, at the top of the file and in the tables of the input and the sensors.
+NEWER_KEYS = frozenset(
+    {
+        "decide",
+        "answer",
+        "levels",
+        "inputs",
+        "cap",
+        "reads",
+        "tiles",
+        "values",
+        "sticker",
+        "constants",
+        *FRAMING_KEYS,
+    }
+)
 
 Name = Annotated[str, Field(min_length=1)]
-Count = Annotated[int, Field(gt=0)]
 Sigma = Annotated[float, Field(ge=1e-12, le=1e12)]  # so that its square is an ordinary float32
 Cuts = Annotated[list[Annotated[int, Field(ge=0)]], Field(min_length=2, max_length=100)]
 PerAtom = float | list[float]
-
-
-class Table(BaseModel):
-    model_config = ConfigDict(frozen=True, strict=True, allow_inf_nan=False)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _refuse_unknown_keys(cls, table: Any) -> Any:
-        for key in table if isinstance(table, dict) else ():
-            if key not in cls.model_fields:
-                raise ValueError(f"unknown key {key!r}; {suggest(key, cls.model_fields)}")
-        return table
-
-
-class Normalising(Table):
-    mean: list[float] = []
-    std: list[Annotated[float, Field(gt=0)]] = []
-
-    @field_validator("mean", "std", "tiles", "atoms", mode="before", check_fields=False)
-    @classmethod
-    def _one_or_many(cls, value: Any) -> Any:
-        return value if isinstance(value, list) else [value]
-
-
-class InputTable(Normalising):
-    shape: Annotated[list[Count], Field(min_length=1)]
-    range: Annotated[list[float], Field(min_length=2, max_length=2)] | None = None
-
-    @model_validator(mode="after")
-    def _check(self) -> Self:
-        if math.prod(self.shape) > MAX_INPUT_VALUES:
-            raise ValueError(f"shape {self.shape} holds more than the limit of {MAX_INPUT_VALUES:,} values")
-        if self.range and self.range[0] >= self.range[1]:
-            raise ValueError(f"range is {self.range}; its first number must be the smaller")
-        return self
+T = TypeVar("T", bound=Table)
 
 
 class NamedInputTable(InputTable):
@@ -67,6 +53,7 @@ class SensorTable(Normalising):
     model: Name
     output: Name | None = None
     input: Name | None = None
+    constants: dict[Name, JsonValue] = {}
     reads: Name | None = None
     tiles: Annotated[list[Count], Field(min_length=1)] = []
     kind: Literal["categorical", "binary"]
@@ -177,7 +164,8 @@ class Manifest(Table):
 
     @model_validator(mode="after")
     def _check_format(self) -> Self:
-        newer = NEWER_KEYS & self.model_fields_set.union(*(each.model_fields_set for each in self.sensors))
+        tables = filter(None, (self.input, *self.sensors))
+        newer = NEWER_KEYS & self.model_fields_set.union(*(each.model_fields_set for each in tables))
         if newer and self.format == 1:
             raise ValueError(f"{min(newer)}: this key needs format = 2")
         for index, sensor in enumerate(self.sensors if self.format > 1 else ()):
@@ -261,10 +249,10 @@ class Manifest(Table):
         return self
 
 
-def check_manifest(document: dict[str, Any], source: str) -> Manifest:
-    """The parsed TOML `document` as a manifest, or an error that names the first key at fault."""
+def check_table(kind: type[T], document: dict[str, Any], source: str) -> T:
+    """The parsed TOML `document` as that `kind` of table, or an error that names the first key at fault."""
     try:
-        return Manifest.model_validate(document)
+        return kind.model_validate(document)
     except ValidationError as error:
         fault = error.errors()[0]
         place = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in fault["loc"])

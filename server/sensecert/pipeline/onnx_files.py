@@ -5,9 +5,10 @@ import copy
 import hashlib
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import onnx
 import onnx.inliner
@@ -15,6 +16,7 @@ from google.protobuf.message import DecodeError
 from onnx import external_data_helper, helper
 
 from sensecert.errors import PipelineError, suggest
+from sensecert.pipeline.reading.constants import fix_inputs
 from sensecert.pipeline.reading.flow import KEEPING_ORDER, Flow
 from sensecert.pipeline.reading.labels import Label, column_names, read_labels
 from sensecert.pipeline.reading.ranges import Range, Ranges
@@ -36,6 +38,7 @@ class Model:
     folder: Path  # which its external weights may not leave
     digest: str
     input: onnx.ValueInfoProto
+    constants: Mapping[str, Any]  # the values of its other inputs
     outputs: tuple[str, ...]
     ranges: dict[str, Range]  # of each output's values
     labels: dict[str, Label]  # the outputs in which it gives its own decision
@@ -55,6 +58,7 @@ class Model:
         proto, digest = _read(self.path, self.folder)
         if digest != self.digest:
             raise PipelineError(f"{self.path} changed while the pipeline was being loaded")
+        fix_inputs(proto, self.constants)
         _unzip_maps(proto)
         for name, label in self.labels.items():
             if label.values:
@@ -71,13 +75,15 @@ class Model:
         return name or names[0]
 
 
-def read_model(path: Path, folder: Path | None = None) -> Model:
+def read_model(path: Path, folder: Path | None = None, constants: Mapping[str, Any] | None = None) -> Model:
     """External weights may be linked from anywhere in the model's own folder, or in `folder`."""
-    folder = folder or path.parent
+    folder, constants = folder or path.parent, constants or {}
     proto, digest = _read(path, folder)
     graph = proto.graph
-    if len(inputs := _free_inputs(graph)) != 1 or not graph.output:
-        raise PipelineError(f"{path.name} has {len(inputs)} inputs; a sensor has one input and an output")
+    try:
+        fed = fix_inputs(proto, constants)
+    except PipelineError as error:
+        raise PipelineError(f"{path.name} {error}") from None
     for node in all_nodes(graph, *proto.functions):
         if node.op_type.startswith(_RANDOM_OPERATORS) or _is_training(node, graph):
             reason = _RANDOM if node.op_type.startswith(_RANDOM_OPERATORS) else _TRAINING
@@ -91,7 +97,8 @@ def read_model(path: Path, folder: Path | None = None) -> Model:
         path,
         folder,
         digest,
-        input=copy.deepcopy(inputs[0]),  # a part of a message keeps the whole alive
+        input=copy.deepcopy(fed),  # a part of a message keeps the whole alive
+        constants=constants,
         outputs=outputs,
         ranges={name: ranges.of(name) for name in outputs} | dict.fromkeys(labels, Range(0, 1)),
         labels=labels,
@@ -210,8 +217,3 @@ def _encode_label(proto: onnx.ModelProto, name: str, label: Label) -> None:
     graph.output.append(helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None))
     if all(opset.domain != ML for opset in proto.opset_import):
         proto.opset_import.add(domain=ML, version=1)
-
-
-def _free_inputs(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
-    weights = {tensor.name for tensor in graph.initializer}
-    return [value for value in graph.input if value.name not in weights]

@@ -8,7 +8,8 @@ import numpy as np
 
 from sensecert.errors import PipelineError, blaming
 from sensecert.inputs import InputSpec, channel_axis
-from sensecert.pipeline.manifest import DEFAULT_CAP, InputTable, Manifest, SensorTable
+from sensecert.pipeline.input_table import InputTable
+from sensecert.pipeline.manifest import DEFAULT_CAP, Manifest, SensorTable
 from sensecert.pipeline.onnx_files import Model, read_model
 from sensecert.pipeline.windows import Window, parse_slices
 from sensecert_reasoning import RulesError, canonical_atom
@@ -39,12 +40,13 @@ class Sensor:
 
 def read_sensors(manifest: Manifest, spec: InputSpec, path: Path) -> Iterator[Sensor]:
     """`spec` is the manifest's input, and `path` its file."""
-    models: dict[Path, Model] = {}
+    models: dict[tuple[Path, str], Model] = {}
     start, classes = 0, set(manifest.classes)
     for index, table in enumerate(manifest.sensors):
         place, file = f"{path}: sensors[{index}]", path.parent / table.model
         with blaming(f"{place}.model", PipelineError, RulesError, raising=PipelineError):
-            model = models[file] = models.get(file) or read_model(file, path.parent)
+            key = file, repr(sorted(table.constants.items()))
+            model = models[key] = models.get(key) or read_model(file, path.parent, table.constants)
         with blaming(f"{place}.output", PipelineError, raising=PipelineError):
             output = model.output_named(table.output)
         categorical, soft = table.kind == "categorical", table.smoothing == "soft"

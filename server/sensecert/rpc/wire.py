@@ -15,8 +15,18 @@ from google.protobuf.message import Message
 
 from sensecert import results
 from sensecert.errors import InvalidRequestError, SensecertError, Sifted, blaming
+from sensecert.images.frames import Picture, Region, Sheet
 from sensecert.inputs import Given, Tensor
 from sensecert.request import Options, Request
+from sensecert.rpc.pictures import (
+    Form,
+    is_bare_region,
+    pack_box,
+    pack_picture,
+    unpack_box,
+    unpack_picture,
+    worth_sharing,
+)
 from sensecert.rpc.transport import STATUS, check_batch, error_for
 from sensecert.threat import Threat
 from sensecert.v1 import input_pb2
@@ -80,13 +90,14 @@ def tensor_from(sizes: Sequence[int], raw: bytes, values: Sequence[float]) -> Te
 def pack_input(x: Given) -> Any:
     if isinstance(x, Mapping):
         return {"named": [{"name": name, **pack_input(each)} for name, each in x.items()]}
-    return {"image": x} if isinstance(x, bytes) else {"tensor": pack_tensor(x)}
+    return pack_picture(x) if isinstance(x, Picture) else {"tensor": pack_tensor(x)}
 
 
 def unpack_input(message: input_pb2.Input) -> Given:
     if not message.named:
         return _unpack_form(message)
-    if message.WhichOneof("form") or len({each.name for each in message.named}) < len(message.named):
+    unnamed = message.WhichOneof("form") or message.HasField("region")
+    if unnamed or len({each.name for each in message.named}) < len(message.named):
         raise InvalidRequestError("give each input once: by its name, or as input.tensor or input.image")
     named = {}
     for each in message.named:
@@ -95,10 +106,12 @@ def unpack_input(message: input_pb2.Input) -> Given:
     return named
 
 
-def _unpack_form(message: input_pb2.Input | input_pb2.NamedInput) -> Tensor | bytes:
+def _unpack_form(message: Form) -> Tensor | Picture:
+    if message.HasField("region"):
+        return Sheet(unpack_picture(message), [unpack_box(message)]).regions[0]
     if message.WhichOneof("form") is None:
         raise InvalidRequestError("the request has no input; set input.tensor or input.image")
-    return message.image if message.HasField("image") else unpack_tensor(message.tensor)
+    return unpack_tensor(message.tensor) if message.HasField("tensor") else unpack_picture(message)
 
 
 def pack_request(pipeline: str, x: Given, request: Request) -> CertifyRequest:
@@ -107,12 +120,21 @@ def pack_request(pipeline: str, x: Given, request: Request) -> CertifyRequest:
 
 def pack_batch(pipeline: str, inputs: Sequence[Given], request: Request) -> CertifyBatchRequest:
     check_batch(len(inputs))
-    return CertifyBatchRequest(pipeline=pipeline, inputs=map(pack_input, inputs), **pack(request))
+    sheet = worth_sharing(inputs)
+    packed = (pack_box(x) if isinstance(x, Region) and x.sheet is sheet else pack_input(x) for x in inputs)
+    picture = sheet and pack_picture(sheet.picture)
+    return CertifyBatchRequest(pipeline=pipeline, inputs=packed, picture=picture, **pack(request))
 
 
 def unpack_batch(message: CertifyBatchRequest) -> Sifted[Given]:
     check_batch(len(message.inputs))
-    return Sifted(unpack_input, message.inputs)
+    if not message.HasField("picture"):
+        return Sifted(unpack_input, message.inputs)
+    if message.picture.HasField("region"):
+        raise InvalidRequestError("the batch's picture has a region; give each input its own")
+    boxes = [unpack_box(each) for each in message.inputs if is_bare_region(each)]
+    regions = iter(Sheet(unpack_picture(message.picture), boxes).regions)
+    return Sifted(lambda each: next(regions) if is_bare_region(each) else unpack_input(each), message.inputs)
 
 
 def pack_outcome(outcome: Outcome) -> Any:
@@ -164,7 +186,7 @@ def pack(result: object) -> Any:
         elif isinstance(value, results.Reason):
             values[name] = f"REASON_{value.name}"
         elif isinstance(value, tuple) and value and hasattr(value[0], "__dataclass_fields__"):
-            values[name] = list(map(vars, value))
+            values[name] = list(map(pack if name == "inputs" else vars, value))
     return values
 
 

@@ -17,9 +17,11 @@ def adapt(proto: onnx.ModelProto, sensor: Sensor) -> str:
     """Change `proto` in place to take batches of the sensor's window. Returns the name of its input."""
     original, window, shape = sensor.model.input, sensor.window, sensor.window.shape
     element = original.type.tensor_type.elem_type
-    if not element or helper.tensor_dtype_to_np_dtype(element).kind != "f":
+    if element == onnx.TensorProto.UINT8:
+        _require_bytes(sensor)
+    elif not element or helper.tensor_dtype_to_np_dtype(element).kind != "f":
         found = onnx.TensorProto.DataType.Name(element).lower()
-        raise PipelineError(f"takes {found}; Gaussian noise needs a floating-point input")
+        raise PipelineError(f"takes {found}; Gaussian noise needs a floating-point or uint8 input")
     batch, *sizes = declared_sizes(original) or (None, *shape)
 
     gain = () if sensor.gain == 1 else (sensor.gain,)
@@ -40,6 +42,11 @@ def adapt(proto: onnx.ModelProto, sensor: Sensor) -> str:
         found = ", ".join(str(size or "N") for size in (batch, *sizes))
         what = "input.shape" if window.is_whole else "what it reads,"
         raise PipelineError(f"takes [{found}], which is no batch of {what} {list(shape)}")
+    if element == onnx.TensorProto.UINT8:
+        # Round and clip, in operators that every opset has. This follows the noise, so it is part of the
+        # smoothed function, and the radius is in the input's own unrounded values.
+        steps += [(op, np.array(x, np.float32), {}) for op, x in (("Add", 0.5), ("Max", 0), ("Min", 255))]
+        steps.append(("Floor", None, {}))
     if element != onnx.TensorProto.FLOAT:
         steps.append(("Cast", None, {"to": element}))
     if not steps:
@@ -68,6 +75,15 @@ def unfrozen(proto: onnx.ModelProto, name: str) -> onnx.ModelProto:
         output.type.tensor_type.ClearField("shape")
     del copy.graph.value_info[:]
     return copy
+
+
+def _require_bytes(sensor: Sensor) -> None:
+    """Rounding would wipe out an input from 0 to 1, and clipping one that has been centred."""
+    window = sensor.window
+    mean, std = (_per_channel(each, window).ravel() for each in (sensor.mean or (0,), sensor.std or (1,)))
+    low, high = ((end - mean) / std for end in window.source.range or (0, 0))
+    if low.min() < -0.5 or high.max() > 255.5 or (high - low).min() < 2:
+        raise PipelineError("takes uint8, so give its input the range [0, 255], with no mean or std")
 
 
 def _fits(sizes: list[int | None], shape: tuple[int, ...] | list[int]) -> bool:

@@ -30,6 +30,7 @@ Precision = Literal["int8", "float16"]
 MIN_OPSET = 13  # the first with a scale for each channel
 CALIBRATION_DRAWS = 8  # of each input
 _WEIGHTED = ("Conv", "ConvTranspose", "Gemm", "MatMul")
+_INPUTS = (onnx.TensorProto.FLOAT, onnx.TensorProto.UINT8)
 
 
 def convert(
@@ -67,7 +68,7 @@ def _converted(
     sensors: Sequence[Sensor], precision: Precision, calibration: Sequence[Tensor], sigma: float
 ) -> onnx.ModelProto:
     model = sensors[0].model
-    if model.low_precision or model.input.type.tensor_type.elem_type != onnx.TensorProto.FLOAT:
+    if model.low_precision or model.input.type.tensor_type.elem_type not in _INPUTS:
         raise PipelineError(f"{model.path} is not a float32 model")
     proto = model.load()
     nodes = list(all_nodes(proto.graph, *proto.functions))

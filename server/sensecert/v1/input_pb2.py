@@ -24,17 +24,23 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18sensecert/v1/input.proto\x12\x0csensecert.v1\"q\n\x05Input\x12&\n\x06tensor\x18\x01 \x01(\x0b\x32\x14.sensecert.v1.TensorH\x00\x12\x0f\n\x05image\x18\x02 \x01(\x0cH\x00\x12\'\n\x05named\x18\x03 \x03(\x0b\x32\x18.sensecert.v1.NamedInputB\x06\n\x04\x66orm\"[\n\nNamedInput\x12\x0c\n\x04name\x18\x01 \x01(\t\x12&\n\x06tensor\x18\x02 \x01(\x0b\x32\x14.sensecert.v1.TensorH\x00\x12\x0f\n\x05image\x18\x03 \x01(\x0cH\x00\x42\x06\n\x04\x66orm\"4\n\x06Tensor\x12\r\n\x05shape\x18\x01 \x03(\x03\x12\x0b\n\x03raw\x18\x02 \x01(\x0c\x12\x0e\n\x06values\x18\x03 \x03(\x02\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18sensecert/v1/input.proto\x12\x0csensecert.v1\"\xbd\x01\n\x05Input\x12&\n\x06tensor\x18\x01 \x01(\x0b\x32\x14.sensecert.v1.TensorH\x00\x12\x0f\n\x05image\x18\x02 \x01(\x0cH\x00\x12$\n\x05\x66rame\x18\x04 \x01(\x0b\x32\x13.sensecert.v1.FrameH\x00\x12$\n\x06region\x18\x05 \x01(\x0b\x32\x14.sensecert.v1.Region\x12\'\n\x05named\x18\x03 \x03(\x0b\x32\x18.sensecert.v1.NamedInputB\x06\n\x04\x66orm\"\xa7\x01\n\nNamedInput\x12\x0c\n\x04name\x18\x01 \x01(\t\x12&\n\x06tensor\x18\x02 \x01(\x0b\x32\x14.sensecert.v1.TensorH\x00\x12\x0f\n\x05image\x18\x03 \x01(\x0cH\x00\x12$\n\x05\x66rame\x18\x04 \x01(\x0b\x32\x13.sensecert.v1.FrameH\x00\x12$\n\x06region\x18\x05 \x01(\x0b\x32\x14.sensecert.v1.RegionB\x06\n\x04\x66orm\"H\n\x05\x46rame\x12\r\n\x05width\x18\x01 \x01(\x05\x12\x0e\n\x06height\x18\x02 \x01(\x05\x12\x10\n\x08\x63hannels\x18\x03 \x01(\t\x12\x0e\n\x06pixels\x18\x04 \x01(\x0c\"B\n\x06Region\x12\x0c\n\x04left\x18\x01 \x01(\x05\x12\x0b\n\x03top\x18\x02 \x01(\x05\x12\r\n\x05right\x18\x03 \x01(\x05\x12\x0e\n\x06\x62ottom\x18\x04 \x01(\x05\"}\n\x07\x46raming\x12\x10\n\x08\x63hannels\x18\x01 \x01(\t\x12\x0e\n\x06resize\x18\x02 \x01(\t\x12\x11\n\tresize_to\x18\x03 \x01(\x05\x12\x15\n\rcrop_rounding\x18\x04 \x01(\t\x12\x15\n\rinterpolation\x18\x05 \x01(\t\x12\x0f\n\x07padding\x18\x06 \x01(\x05\"4\n\x06Tensor\x12\r\n\x05shape\x18\x01 \x03(\x03\x12\x0b\n\x03raw\x18\x02 \x01(\x0c\x12\x0e\n\x06values\x18\x03 \x03(\x02\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'sensecert.v1.input_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_INPUT']._serialized_start=42
-  _globals['_INPUT']._serialized_end=155
-  _globals['_NAMEDINPUT']._serialized_start=157
-  _globals['_NAMEDINPUT']._serialized_end=248
-  _globals['_TENSOR']._serialized_start=250
-  _globals['_TENSOR']._serialized_end=302
+  _globals['_INPUT']._serialized_start=43
+  _globals['_INPUT']._serialized_end=232
+  _globals['_NAMEDINPUT']._serialized_start=235
+  _globals['_NAMEDINPUT']._serialized_end=402
+  _globals['_FRAME']._serialized_start=404
+  _globals['_FRAME']._serialized_end=476
+  _globals['_REGION']._serialized_start=478
+  _globals['_REGION']._serialized_end=544
+  _globals['_FRAMING']._serialized_start=546
+  _globals['_FRAMING']._serialized_end=671
+  _globals['_TENSOR']._serialized_start=673
+  _globals['_TENSOR']._serialized_end=725
 # @@protoc_insertion_point(module_scope)

@@ -26,6 +26,8 @@ class Input(_message.Message):
 
     TENSOR_FIELD_NUMBER: _builtins.int
     IMAGE_FIELD_NUMBER: _builtins.int
+    FRAME_FIELD_NUMBER: _builtins.int
+    REGION_FIELD_NUMBER: _builtins.int
     NAMED_FIELD_NUMBER: _builtins.int
     image: _builtins.bytes
     """A PNG, JPEG, PPM, BMP, TIFF or WebP file of any size. The server decodes it, resizes it and scales it
@@ -36,6 +38,14 @@ class Input(_message.Message):
         """Values in the pipeline's own shape and range, not normalised."""
 
     @_builtins.property
+    def frame(self) -> Global___Frame:
+        """Raw pixels of any size. They give the same tensor as a PNG file of them would."""
+
+    @_builtins.property
+    def region(self) -> Global___Region:
+        """Cut this out of the image or the frame, before it is resized."""
+
+    @_builtins.property
     def named(self) -> _containers.RepeatedCompositeFieldContainer[Global___NamedInput]:
         """In place of those, for a pipeline with named inputs: each of them, in any order."""
 
@@ -44,13 +54,15 @@ class Input(_message.Message):
         *,
         tensor: Global___Tensor | None = ...,
         image: _builtins.bytes = ...,
+        frame: Global___Frame | None = ...,
+        region: Global___Region | None = ...,
         named: _abc.Iterable[Global___NamedInput] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["form", b"form", "image", b"image", "tensor", b"tensor"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["form", b"form", "frame", b"frame", "image", b"image", "region", b"region", "tensor", b"tensor"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["form", b"form", "image", b"image", "named", b"named", "tensor", b"tensor"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["form", b"form", "frame", b"frame", "image", b"image", "named", b"named", "region", b"region", "tensor", b"tensor"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_form: _TypeAlias = _typing.Literal["tensor", "image"]  # noqa: Y015
+    _WhichOneofReturnType_form: _TypeAlias = _typing.Literal["tensor", "image", "frame"]  # noqa: Y015
     _WhichOneofArgType_form: _TypeAlias = _typing.Literal["form", b"form"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_form) -> _WhichOneofReturnType_form | None: ...
 
@@ -58,33 +70,140 @@ Global___Input: _TypeAlias = Input  # noqa: Y015
 
 @_typing.final
 class NamedInput(_message.Message):
-    """One of a pipeline's several inputs, in either form of `Input`."""
+    """One of a pipeline's several inputs, in any form of `Input`."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
     NAME_FIELD_NUMBER: _builtins.int
     TENSOR_FIELD_NUMBER: _builtins.int
     IMAGE_FIELD_NUMBER: _builtins.int
+    FRAME_FIELD_NUMBER: _builtins.int
+    REGION_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     image: _builtins.bytes
     @_builtins.property
     def tensor(self) -> Global___Tensor: ...
+    @_builtins.property
+    def frame(self) -> Global___Frame: ...
+    @_builtins.property
+    def region(self) -> Global___Region: ...
     def __init__(
         self,
         *,
         name: _builtins.str = ...,
         tensor: Global___Tensor | None = ...,
         image: _builtins.bytes = ...,
+        frame: Global___Frame | None = ...,
+        region: Global___Region | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["form", b"form", "image", b"image", "tensor", b"tensor"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["form", b"form", "frame", b"frame", "image", b"image", "region", b"region", "tensor", b"tensor"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["form", b"form", "image", b"image", "name", b"name", "tensor", b"tensor"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["form", b"form", "frame", b"frame", "image", b"image", "name", b"name", "region", b"region", "tensor", b"tensor"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_form: _TypeAlias = _typing.Literal["tensor", "image"]  # noqa: Y015
+    _WhichOneofReturnType_form: _TypeAlias = _typing.Literal["tensor", "image", "frame"]  # noqa: Y015
     _WhichOneofArgType_form: _TypeAlias = _typing.Literal["form", b"form"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_form) -> _WhichOneofReturnType_form | None: ...
 
 Global___NamedInput: _TypeAlias = NamedInput  # noqa: Y015
+
+@_typing.final
+class Frame(_message.Message):
+    """A camera's pixels: row by row, one byte for each channel of each pixel, and no padding."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    WIDTH_FIELD_NUMBER: _builtins.int
+    HEIGHT_FIELD_NUMBER: _builtins.int
+    CHANNELS_FIELD_NUMBER: _builtins.int
+    PIXELS_FIELD_NUMBER: _builtins.int
+    width: _builtins.int
+    """From 1 to 16,384, as is `height`."""
+    height: _builtins.int
+    channels: _builtins.str
+    """"rgb", "bgr" or "grey". It has no default."""
+    pixels: _builtins.bytes
+    def __init__(
+        self,
+        *,
+        width: _builtins.int = ...,
+        height: _builtins.int = ...,
+        channels: _builtins.str = ...,
+        pixels: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["channels", b"channels", "height", b"height", "pixels", b"pixels", "width", b"width"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Frame: _TypeAlias = Frame  # noqa: Y015
+
+@_typing.final
+class Region(_message.Message):
+    """A box in pixels of the upright picture, within which it must lie. `right` and `bottom` are just outside the box."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    LEFT_FIELD_NUMBER: _builtins.int
+    TOP_FIELD_NUMBER: _builtins.int
+    RIGHT_FIELD_NUMBER: _builtins.int
+    BOTTOM_FIELD_NUMBER: _builtins.int
+    left: _builtins.int
+    top: _builtins.int
+    right: _builtins.int
+    bottom: _builtins.int
+    def __init__(
+        self,
+        *,
+        left: _builtins.int = ...,
+        top: _builtins.int = ...,
+        right: _builtins.int = ...,
+        bottom: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bottom", b"bottom", "left", b"left", "right", b"right", "top", b"top"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Region: _TypeAlias = Region  # noqa: Y015
+
+@_typing.final
+class Framing(_message.Message):
+    """How a pipeline fits a picture to an input. The fields are the keys of that input in pipeline.toml."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CHANNELS_FIELD_NUMBER: _builtins.int
+    RESIZE_FIELD_NUMBER: _builtins.int
+    RESIZE_TO_FIELD_NUMBER: _builtins.int
+    CROP_ROUNDING_FIELD_NUMBER: _builtins.int
+    INTERPOLATION_FIELD_NUMBER: _builtins.int
+    PADDING_FIELD_NUMBER: _builtins.int
+    channels: _builtins.str
+    """The order of the colours in a tensor: "rgb" or "bgr"."""
+    resize: _builtins.str
+    resize_to: _builtins.int
+    crop_rounding: _builtins.str
+    interpolation: _builtins.str
+    padding: _builtins.int
+    def __init__(
+        self,
+        *,
+        channels: _builtins.str = ...,
+        resize: _builtins.str = ...,
+        resize_to: _builtins.int = ...,
+        crop_rounding: _builtins.str = ...,
+        interpolation: _builtins.str = ...,
+        padding: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["channels", b"channels", "crop_rounding", b"crop_rounding", "interpolation", b"interpolation", "padding", b"padding", "resize", b"resize", "resize_to", b"resize_to"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Framing: _TypeAlias = Framing  # noqa: Y015
 
 @_typing.final
 class Tensor(_message.Message):
@@ -99,7 +218,7 @@ class Tensor(_message.Message):
     """Little-endian float32, four bytes a value. The faster form."""
     @_builtins.property
     def shape(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
-        """Without a batch axis, such as [3, 32, 32]."""
+        """Without a batch axis, such as [3, 32, 32], or with one of size 1."""
 
     @_builtins.property
     def values(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:

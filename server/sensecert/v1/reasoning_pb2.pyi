@@ -174,7 +174,7 @@ Global___CertifyResponse: _TypeAlias = CertifyResponse  # noqa: Y015
 
 @_typing.final
 class CertifyBatchRequest(_message.Message):
-    """The fields other than `inputs` are those of CertifyRequest. Each input has the whole of `samples` and `alpha`."""
+    """The fields other than `inputs` and `picture` are those of CertifyRequest. Each input has the whole of `samples` and `alpha`."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -186,6 +186,7 @@ class CertifyBatchRequest(_message.Message):
     THREAT_FIELD_NUMBER: _builtins.int
     EXPLAIN_FIELD_NUMBER: _builtins.int
     QUERY_FIELD_NUMBER: _builtins.int
+    PICTURE_FIELD_NUMBER: _builtins.int
     pipeline: _builtins.str
     samples: _builtins.int
     alpha: _builtins.float
@@ -198,6 +199,10 @@ class CertifyBatchRequest(_message.Message):
 
     @_builtins.property
     def threat(self) -> Global___Threat: ...
+    @_builtins.property
+    def picture(self) -> _input_pb2.Input:
+        """An image or a frame, which is decoded once. Each input that has only a `region` is cut from it."""
+
     def __init__(
         self,
         *,
@@ -209,10 +214,11 @@ class CertifyBatchRequest(_message.Message):
         threat: Global___Threat | None = ...,
         explain: _builtins.bool = ...,
         query: _builtins.str | None = ...,
+        picture: _input_pb2.Input | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_alpha", b"_alpha", "_query", b"_query", "_radius", b"_radius", "_samples", b"_samples", "alpha", b"alpha", "query", b"query", "radius", b"radius", "samples", b"samples", "threat", b"threat"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_alpha", b"_alpha", "_query", b"_query", "_radius", b"_radius", "_samples", b"_samples", "alpha", b"alpha", "picture", b"picture", "query", b"query", "radius", b"radius", "samples", b"samples", "threat", b"threat"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_alpha", b"_alpha", "_query", b"_query", "_radius", b"_radius", "_samples", b"_samples", "alpha", b"alpha", "explain", b"explain", "inputs", b"inputs", "pipeline", b"pipeline", "query", b"query", "radius", b"radius", "samples", b"samples", "threat", b"threat"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_alpha", b"_alpha", "_query", b"_query", "_radius", b"_radius", "_samples", b"_samples", "alpha", b"alpha", "explain", b"explain", "inputs", b"inputs", "picture", b"picture", "pipeline", b"pipeline", "query", b"query", "radius", b"radius", "samples", b"samples", "threat", b"threat"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__alpha: _TypeAlias = _typing.Literal["alpha"]  # noqa: Y015
     _WhichOneofArgType__alpha: _TypeAlias = _typing.Literal["_alpha", b"_alpha"]  # noqa: Y015
@@ -1290,6 +1296,7 @@ class PipelineInfo(_message.Message):
     LEVELS_FIELD_NUMBER: _builtins.int
     ANSWER_ATOMS_FIELD_NUMBER: _builtins.int
     ANSWER_BY_PLACE_FIELD_NUMBER: _builtins.int
+    FRAMING_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     digest: _builtins.str
     """As in a certificate."""
@@ -1331,6 +1338,10 @@ class PipelineInfo(_message.Message):
     def answer_atoms(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """All the atoms of the predicate `answer`."""
 
+    @_builtins.property
+    def framing(self) -> _input_pb2.Framing:
+        """How it fits a picture to its input."""
+
     def __init__(
         self,
         *,
@@ -1347,10 +1358,11 @@ class PipelineInfo(_message.Message):
         levels: _abc.Iterable[Global___LevelInfo] | None = ...,
         answer_atoms: _abc.Iterable[_builtins.str] | None = ...,
         answer_by_place: _builtins.bool = ...,
+        framing: _input_pb2.Framing | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_answer", b"_answer", "answer", b"answer"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_answer", b"_answer", "answer", b"answer", "framing", b"framing"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_answer", b"_answer", "answer", b"answer", "answer_atoms", b"answer_atoms", "answer_by_place", b"answer_by_place", "atoms", b"atoms", "classes", b"classes", "digest", b"digest", "inputs", b"inputs", "levels", b"levels", "name", b"name", "range", b"range", "sensors", b"sensors", "shape", b"shape", "sigma", b"sigma"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_answer", b"_answer", "answer", b"answer", "answer_atoms", b"answer_atoms", "answer_by_place", b"answer_by_place", "atoms", b"atoms", "classes", b"classes", "digest", b"digest", "framing", b"framing", "inputs", b"inputs", "levels", b"levels", "name", b"name", "range", b"range", "sensors", b"sensors", "shape", b"shape", "sigma", b"sigma"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__answer: _TypeAlias = _typing.Literal["answer"]  # noqa: Y015
     _WhichOneofArgType__answer: _TypeAlias = _typing.Literal["_answer", b"_answer"]  # noqa: Y015
@@ -1395,12 +1407,15 @@ class InputInfo(_message.Message):
     SHAPE_FIELD_NUMBER: _builtins.int
     RANGE_FIELD_NUMBER: _builtins.int
     SIGMA_FIELD_NUMBER: _builtins.int
+    FRAMING_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     sigma: _builtins.float
     @_builtins.property
     def shape(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
     @_builtins.property
     def range(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
+    @_builtins.property
+    def framing(self) -> _input_pb2.Framing: ...
     def __init__(
         self,
         *,
@@ -1408,10 +1423,11 @@ class InputInfo(_message.Message):
         shape: _abc.Iterable[_builtins.int] | None = ...,
         range: _abc.Iterable[_builtins.float] | None = ...,
         sigma: _builtins.float = ...,
+        framing: _input_pb2.Framing | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["framing", b"framing"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "range", b"range", "shape", b"shape", "sigma", b"sigma"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["framing", b"framing", "name", b"name", "range", b"range", "shape", b"shape", "sigma", b"sigma"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

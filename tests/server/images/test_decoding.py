@@ -15,10 +15,11 @@ from sensecert.deadline import Stop
 from sensecert.errors import InvalidRequestError, StoppedError
 from sensecert.images import decoding
 from sensecert.images.decoding import decode_image
+from sensecert.images.framing import Target
 from tests.server.images.files import chunk, png, saved, tiff
 
 NOISE = Image.fromarray(np.random.default_rng(0).integers(0, 256, (40, 30, 4), np.uint8))
-SMALL = saved(NOISE)
+SMALL, TARGET = saved(NOISE), Target("RGB", (8, 6))
 PROGRESSIVE = saved(Image.new("L", (1500, 1500)), "JPEG", progressive=True)
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the child's limits")
 
@@ -31,7 +32,7 @@ ENDLESS = with_scans(200_000)
 
 
 def decode(content, stop=None):
-    return decode_image(content, "RGB", (8, 6), stop or Stop())
+    return decode_image(content, TARGET, stop or Stop())
 
 
 def decoders():
@@ -56,7 +57,7 @@ COSTLY = {
     "a long chunk": png([0], 8, after=chunk(b"eXIf", bytes(200_000))),
     "a long header": saved(Image.new("L", (1, 1)), "JPEG", icc_profile=bytes(200_000)),
     "many scans": with_scans(40),
-    "a huge tile": tiff([0], 8, deflate=True, _322=[32768], _323=[32768]),
+    "a huge tile": tiff([0], 8, deflate=True, _322=[4096], _323=[4096]),
     "webp": saved(Image.new("RGB", (1100, 1100)), "WEBP", method=0),
     "slow samples": b"P5 200 200 9 " + bytes(40_000),
 }
@@ -71,7 +72,7 @@ def test_whatever_makes_a_small_file_grow_sends_it_to_the_child(kind, monkeypatc
 @pytest.mark.parametrize("kind", ["PNG", "JPEG", "PPM", "BMP", "TIFF"])
 def test_a_video_frame_needs_no_child(kind, monkeypatch):
     monkeypatch.delattr(decoding, "_decode_in_child")
-    assert decode(saved(Image.new("RGB", (1920, 1080)), kind)) == (bytes(8 * 6 * 3), (1920, 1080))
+    assert decode(saved(Image.new("RGB", (1920, 1080)), kind)) == ([bytes(8 * 6 * 3)], (1920, 1080))
 
 
 def test_large_images_wait_their_turn_and_stop_while_small_ones_pass():
@@ -120,7 +121,7 @@ def test_a_failure_keeps_neither_the_file_nor_the_picture(pixels, monkeypatch):
 def test_a_forked_process_decodes_too():
     expected = decode(SMALL)
     with multiprocessing.get_context("fork").Pool(1) as pool:
-        assert pool.apply_async(decode_image, (SMALL, "RGB", (8, 6), Stop())).get(30) == expected
+        assert pool.apply_async(decode_image, (SMALL, TARGET, Stop())).get(30) == expected
 
 
 @linux_only

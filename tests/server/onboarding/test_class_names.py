@@ -4,7 +4,8 @@ import numpy as np
 import onnx
 import pytest
 
-from sensecert.onboarding.scaffold import Choices, scaffold
+from sensecert.onboarding.choices import Choices
+from sensecert.onboarding.scaffold import scaffold
 from sensecert.pipeline.load import load_pipeline
 from tests.pipelines import save_linear
 

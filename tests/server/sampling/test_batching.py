@@ -14,7 +14,8 @@ from sklearn.neighbors import KNeighborsClassifier
 from torch import nn
 
 from sensecert import Certifier
-from sensecert.onboarding.scaffold import Choices, scaffold
+from sensecert.onboarding.choices import Choices
+from sensecert.onboarding.scaffold import scaffold
 from sensecert.sampling.batching import obstacle_to_batches
 from sensecert.sampling.devices.cpu import Device
 from sensecert.transforms.precision import convert

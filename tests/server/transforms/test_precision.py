@@ -10,7 +10,8 @@ from sklearn.tree import DecisionTreeClassifier
 
 from sensecert import Certifier
 from sensecert.errors import PipelineError
-from sensecert.onboarding.scaffold import Choices, scaffold
+from sensecert.onboarding.choices import Choices
+from sensecert.onboarding.scaffold import scaffold
 from sensecert.pipeline.load import load_pipeline
 from sensecert.transforms.precision import convert
 from sensecert_export.folding import fold_pipeline

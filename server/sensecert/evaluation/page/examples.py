@@ -78,6 +78,8 @@ class Examples:
         (low, high), x = spec.range, self.data.input(row)
         if (axis := channel_axis(spec.shape)) is not None:
             x = np.moveaxis(x, axis, 2) if x.shape[axis] == 3 else x.squeeze(axis)
+        if spec.framing.channels == "bgr":
+            x = x[..., ::-1]
         image = Image.fromarray(np.rint(255 * (x - low) / (high - low)).astype(np.uint8))
         image.thumbnail(LARGEST)
         image.save(file := io.BytesIO(), "PNG")

@@ -9,7 +9,8 @@ from onnxruntime import quantization
 
 from sensecert import Certifier
 from sensecert.errors import PipelineError
-from sensecert.onboarding.scaffold import Choices, scaffold
+from sensecert.onboarding.choices import Choices
+from sensecert.onboarding.scaffold import scaffold
 from sensecert.pipeline.load import load_pipeline
 from tests.pipelines import at, save_manifest, save_model
 

@@ -1,36 +1,22 @@
-"""From what a caller sends to the tensor that is certified. Every interface decodes through here."""
+"""What a pipeline takes, and how an input becomes that tensor."""
 
 import hashlib
 import math
-import os
-import re
-import zlib
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import accumulate, pairwise, starmap
-from pathlib import Path
-from tokenize import TokenError
-from zipfile import BadZipFile
 
 import numpy as np
-from numpy.lib.npyio import NpzFile
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from sensecert.deadline import Stop
-from sensecert.errors import InvalidRequestError, Sifted, blaming, suggest
-from sensecert.images.decoding import decode_image
-
-SUFFIXES = (".png", ".jpg", ".jpeg", ".ppm", ".pgm", ".pbm", ".pnm", ".bmp", ".tif", ".tiff", ".webp", ".npy")
+from sensecert.errors import InvalidRequestError, blaming, suggest
+from sensecert.images.frames import Picture, render
+from sensecert.images.framing import Framing, Target
 
 Tensor = NDArray[np.float32]
-OneInput = ArrayLike | bytes | os.PathLike[str]
-Input = OneInput | Mapping[str, OneInput]
-"""An array of the pipeline's shape, the bytes of an image file, or the path of an image or .npy file.
-
-Named inputs are a mapping from each name to one of those, or the path of an .npz file.
-"""
-Given = Tensor | bytes | Mapping[str, Tensor | bytes]  # the forms that travel
-_NAMED_FILE = re.compile(r"(?:^|,)(\w+)=")
+Given = Tensor | Picture | Mapping[str, Tensor | Picture]  # the forms that travel
 
 
 @dataclass(frozen=True)
@@ -43,6 +29,7 @@ class InputSpec:
     shape: tuple[int, ...]
     range: tuple[float, float] | None
     named: Mapping[str, "InputSpec"] = field(default_factory=dict, hash=False)
+    framing: Framing = field(default=Framing(), repr=False)  # how a picture becomes such an input
 
     @staticmethod
     def joining(named: Mapping[str, "InputSpec"]) -> "InputSpec":
@@ -84,12 +71,12 @@ class InputSpec:
         return {name: x[span].reshape(self.named[name].shape) for name, span in self.spans.items()}
 
     def decode(self, x: Given, stop: Stop | None = None) -> Tensor:
-        """Check a tensor, or decode, resize and scale an image file. A certificate is about the result."""
+        """Check a tensor, or decode, resize and scale a picture. A certificate is about the result."""
         if self.named:
             return self._join(x, stop)
         if isinstance(x, Mapping):
             raise InvalidRequestError("the pipeline takes one input, without a name")
-        return self._decode_image(x, stop or Stop()) if isinstance(x, bytes) else self._check(x)
+        return self._decode_picture(x, stop or Stop()) if isinstance(x, Picture) else self._check(x)
 
     def check_names(self, given: Collection[str]) -> None:
         if unknown := [name[:100] for name in given if name not in self.named]:
@@ -110,8 +97,19 @@ class InputSpec:
         return np.concatenate(decoded)
 
     def _check(self, x: Tensor) -> Tensor:
+        if x.shape == (1, *self.shape):
+            x = x[0]
         if x.shape != self.shape:
-            raise InvalidRequestError(f"the input has shape {list(x.shape)}; expected {list(self.shape)}")
+            advice = ""
+            if self.is_image and (x.ndim == 2 or x.shape[2:] == (3,)):
+                order = "grey" if x.ndim == 2 else "bgr"
+                advice = (
+                    f'. For a picture\'s pixels, name their channels: Frame(x, "{order}") or x.npy@{order}'
+                )
+                advice += " for OpenCV's order, or else rgb" * (x.ndim > 2)
+            raise InvalidRequestError(
+                f"the input has shape {list(x.shape)}; expected {list(self.shape)}{advice}"
+            )
         if not (finite := np.isfinite(x)).all():
             place = np.argwhere(~finite)[0].tolist()
             raise InvalidRequestError(f"the input has NaN or an infinity at {place}; values must be finite")
@@ -122,7 +120,7 @@ class InputSpec:
             )
         return x
 
-    def _decode_image(self, content: bytes, stop: Stop) -> Tensor:
+    def _decode_picture(self, picture: Picture, stop: Stop) -> Tensor:
         axis = channel_axis(self.shape)
         if not self.is_image:
             raise InvalidRequestError(f"the input shape {list(self.shape)} is no image's; send a tensor")
@@ -132,11 +130,17 @@ class InputSpec:
             raise InvalidRequestError(
                 "the pipeline declares no input range to scale an image to; send a tensor"
             )
-        rows, _ = decode_image(content, "RGB" if channels == 3 else "L", (width, height), stop)
+        rows = render(picture, Target("RGB" if channels == 3 else "L", (width, height), self.framing), stop)
         pixels = np.frombuffer(rows, np.uint8).reshape(height, width, channels)
-        low, high = self.range
-        levels = (low + (high - low) * (np.arange(256) / 255)).astype(np.float32)
-        return np.ascontiguousarray(levels[np.moveaxis(pixels, 2, axis or 0)].reshape(self.shape))
+        if self.framing.channels == "bgr":
+            pixels = pixels[..., ::-1]
+        return self._levels.take(np.moveaxis(pixels, 2, axis or 0)).reshape(self.shape)
+
+    @cached_property
+    def _levels(self) -> Tensor:
+        """The value that each of a picture's 256 levels stands for."""
+        low, high = self.range or (0, 255)
+        return (low + (high - low) * (np.arange(256) / 255)).astype(np.float32)
 
 
 def channel_axis(shape: tuple[int, ...]) -> int | None:
@@ -146,62 +150,3 @@ def channel_axis(shape: tuple[int, ...]) -> int | None:
 
 def digest_of(x: Tensor) -> str:
     return "sha256:" + hashlib.sha256(np.ascontiguousarray(x, "<f4").data).hexdigest()
-
-
-def read_input(x: Input) -> Given:
-    """`x` as float32 tensors or the bytes of image files. A path may also be "left=a.png,right=b.png"."""
-    if isinstance(x, str | os.PathLike) and not os.path.lexists(x) and _NAMED_FILE.match(os.fspath(x)):
-        _, *fields = _NAMED_FILE.split(os.fspath(x))
-        if len(x := dict(zip(fields[::2], fields[1::2], strict=True))) < len(fields) / 2:
-            raise InvalidRequestError(f"the input {max(x, key=fields[::2].count)!r} is given twice")
-    elif isinstance(x, str | os.PathLike) and Path(x).suffix.lower() == ".npz":
-        faults = (BadZipFile, ValueError, EOFError, zlib.error)
-        with (
-            blaming("cannot read the file", *faults, raising=InvalidRequestError),
-            Path(x).open("rb") as file,
-            NpzFile(file) as arrays,
-        ):
-            x = dict(arrays)
-    if not isinstance(x, Mapping):
-        return read_one(x)
-    named = {}
-    for name, each in x.items():
-        with blaming(name, raising=InvalidRequestError):
-            named[str(name)] = read_one(each)
-    return named
-
-
-def read_batch(inputs: Iterable[Input]) -> Sifted[Given]:
-    if isinstance(inputs, str | bytes | Mapping) or not isinstance(inputs, Iterable):
-        raise InvalidRequestError(f"a batch must be a list of inputs, not a {type(inputs).__name__}")
-    return Sifted(read_input, inputs)
-
-
-def read_one(x: OneInput) -> Tensor | bytes:
-    if isinstance(x, bytes):
-        return x
-    try:
-        if isinstance(x, str | os.PathLike):
-            if Path(x).suffix.lower() != ".npy":
-                return Path(x).read_bytes()
-            x = np.lib.format.open_memmap(x, mode="r")
-        with np.errstate(over="ignore"):
-            return np.asarray(x).astype(np.float32, "C", casting="same_kind")
-    except OSError as error:
-        raise InvalidRequestError(f"cannot read the file: {error.strerror}") from None
-    except (TypeError, ValueError, SyntaxError, TokenError) as error:
-        raise InvalidRequestError(f"the input is not an array of real numbers: {error}") from None
-
-
-def files_in(folder: Path) -> list[Path]:
-    """The images and .npy files in and below a folder, or else its .npz files. Hidden ones are left out."""
-    files = sorted(
-        path
-        for path in folder.rglob("*")
-        if path.suffix.lower() in (*SUFFIXES, ".npz")
-        and not any(part.startswith(".") for part in path.relative_to(folder).parts)
-        and not path.is_dir()
-    )
-    if not files:
-        raise InvalidRequestError(f"{folder} holds no images or .npy files")
-    return [path for path in files if path.suffix.lower() != ".npz"] or files
