@@ -132,7 +132,7 @@ def _flattener(image: ImageFile) -> Callable[[Image.Image], Image.Image]:
         black, white = _tiff_levels(image.tag_v2)
     elif image.mode == "F":
         raise _unsupported("an image with floating-point samples, which have no fixed range,")
-    # Pillow scales a PNG's samples to 8 bits, but not the colour that it names as transparent.
+    # Pillow scales a PNG's samples to 8 bits, but only its newer releases scale the transparent level too.
     packing = image.tile[0].args if image.format == "PNG" and image.tile else None
 
     def flatten(band: Image.Image) -> Image.Image:
@@ -144,8 +144,9 @@ def _flattener(image: ImageFile) -> Callable[[Image.Image], Image.Image]:
             return _grey_in_8_bits(band.convert("I"), black, white, hidden)
         if hidden is not None and packing == "RGB;16B":
             raise _unsupported("a 16-bit colour PNG with a transparent colour (tRNS)")
-        if hidden is not None and packing in ("L;2", "L;4"):
-            band.info["transparency"] = hidden * (85 if packing == "L;2" else 17)
+        step = 85 if packing == "L;2" else 17
+        if hidden is not None and packing in ("L;2", "L;4") and hidden < step:
+            band.info["transparency"] = hidden * step
         if not band.has_transparency_data:
             return band
         straight = band.convert("LA") if band.mode == "La" else band

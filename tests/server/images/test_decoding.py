@@ -20,15 +20,15 @@ from tests.server.images.files import chunk, png, saved, tiff
 
 NOISE = Image.fromarray(np.random.default_rng(0).integers(0, 256, (40, 30, 4), np.uint8))
 SMALL, TARGET = saved(NOISE), Target("RGB", (8, 6))
-PROGRESSIVE = saved(Image.new("L", (1500, 1500)), "JPEG", progressive=True)
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the child's limits")
 
 
-def with_scans(count):
-    return PROGRESSIVE[:-2] + PROGRESSIVE[PROGRESSIVE.rindex(b"\xff\xda") : -2][:12] * count + b"\xff\xd9"
+def with_scans(count, side=1500):
+    file = saved(Image.new("L", (side, side)), "JPEG", progressive=True)
+    return file[:-2] + file[file.rindex(b"\xff\xda") : -2][:12] * count + b"\xff\xd9"
 
 
-ENDLESS = with_scans(200_000)
+ENDLESS = with_scans(200_000, 6000)  # large, since Pillow may give up after a thousand scans
 
 
 def decode(content, stop=None):
