@@ -5,8 +5,8 @@ Packing gives a dictionary of fields, from which a constructor fills a nested me
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
-from functools import cache
+from dataclasses import fields, replace
+from functools import cache, lru_cache
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, cast
 
@@ -46,6 +46,7 @@ Outcome = results.Certificate | SensecertError
 AtomIntervals = Mapping[str, Sequence[float]]
 
 MAX_AXES = 16
+REMEMBERED = 4096  # results of one small kind, which are immutable and so can be shared
 _SCALARS = {str, float, int, bool, type(None)}
 OPTIONAL_LISTS = ("range", "gain", "answer")
 NO_ATOM = "(none)"  # the label of an answer with no true atom; importing it would load the reasoner
@@ -192,7 +193,7 @@ def pack(result: object) -> Any:
 
 def unpack(message: Message, kind: type[T]) -> T:
     """The result that has the same fields as `message`."""
-    result: Any = _unpacker(message.DESCRIPTOR, kind)(message)
+    result = _unpacker(message.DESCRIPTOR, cast(Any, kind))(message)
     if kind is results.Certificate and result.label == NO_ATOM and result.marginal is None:
         result = replace(result, answer=())  # a message cannot tell an empty list from none
     return cast(T, result)
@@ -200,17 +201,19 @@ def unpack(message: Message, kind: type[T]) -> T:
 
 @cache
 def _unpacker(descriptor: Any, kind: type[Any]) -> Callable[[Message], Any]:
-    """A frame has a thousand readings, so this skips the slow `__init__` of a frozen dataclass if it may."""
     readers = [(field.name, read) for field in descriptor.fields if (read := _reader(field))]
     names = [field.name for field in descriptor.fields]
-    get, checks_itself = attrgetter(*names), hasattr(kind, "__post_init__")
+    get = attrgetter(*names)
+    if not readers and names == [field.name for field in fields(kind)]:
+        # A frame has a thousand readings, and most are the same few of atoms with no votes.
+        shared = lru_cache(REMEMBERED)(kind)
+        return lambda message: shared(*get(message))
 
     def unpacked(message: Message) -> Any:
-        fields = vars(result := object.__new__(kind))
-        fields.update(zip(names, get(message), strict=False))
+        values = dict(zip(names, get(message), strict=True))
         for name, read in readers:
-            fields[name] = read(message, fields[name])
-        return kind(**fields) if checks_itself else result
+            values[name] = read(message, values[name])
+        return kind(**values)
 
     return unpacked
 

@@ -144,7 +144,8 @@ class Calls:
                     "seconds": round(time.perf_counter() - call.began, 6),
                     **call.notes,
                 }
-                log("request", level, request_id=call.stop.request_id, rpc=call.rpc, **notes)
+                line = partial(log, "request", level, request_id=call.stop.request_id, rpc=call.rpc, **notes)
+                asyncio.get_running_loop().call_soon(line)  # once the reply is on its way
 
     @contextmanager
     def _rpc(self, rpc: str | None, context: Context) -> Iterator[Call]:
