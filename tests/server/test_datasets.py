@@ -225,6 +225,8 @@ def test_a_folder_of_splits_says_which_is_for_what(kaggle):
 def test_a_class_map_may_be_a_file(tmp_path, text):
     (tmp_path / "map").write_bytes(text.encode())
     assert parse_class_map(f"@{tmp_path}/map") == {"14": "stop", "13": "give way"}
+    with pytest.raises(DatasetError, match=r"write @map\.csv"):
+        parse_class_map("map.csv")
     (tmp_path / "map").write_bytes(text.replace("13", "14").encode())
     with pytest.raises(DatasetError, match=r"map:\d: found '14=give way'; expected each label once"):
         parse_class_map(f"@{tmp_path}/map")

@@ -11,6 +11,8 @@ _HEADINGS = (*LABEL_HEADINGS, "id")
 
 def parse_class_map(text: str) -> dict[str, str]:
     """From `14=stop,13=yield`, or from `@FILE`, which holds such pairs or a table of two columns."""
+    if "=" not in text and not text.startswith("@") and Path(text).suffix:
+        raise DatasetError(f"found {text!r}; to read the pairs from that file, write @{text}")
     pairs = _read(Path(text[1:])) if text.startswith("@") else [("", pair) for pair in _pairs(text)]
     if not pairs:
         raise DatasetError(f"found no labels in {text!r}; expected pairs such as 14=stop,13=yield")

@@ -37,7 +37,7 @@ class Lane(Generic[T]):
         self._jobs[future] = lambda: job(left)
         try:
             self._queue.put(future)
-            while not wait([future], POLL_SECONDS).done:
+            while not wait([future], min(POLL_SECONDS, stop.remaining or POLL_SECONDS)).done:
                 stop.check()
             return future.result()
         finally:
