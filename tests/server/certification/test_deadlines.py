@@ -36,7 +36,7 @@ class Clock:
 @pytest.fixture
 def clock(monkeypatch):
     clock = Clock()
-    for module in (timing, deadline):
+    for module in (timing, deadline.stop):
         monkeypatch.setattr(module, "time", clock)
     clock.perf_counter = clock.thread_time
     monkeypatch.setattr("sensecert.certification.pacing.time", clock)
@@ -46,7 +46,7 @@ def clock(monkeypatch):
 
 class TimedSampler(SimulatedSampler):
     def count_votes(self, x, draws, stop):
-        deadline.time.now += min(draws * DRAW, stop.remaining)
+        timing.time.now += min(draws * DRAW, stop.remaining)
         stop.check()
         return super().count_votes(x, draws, stop)
 
