@@ -23,16 +23,15 @@ SLACK = 1e-9
 class Onward:
     """Any `replaced` parts may be wholly replaced. The pass counts their visits, and not which they are.
 
-    `least_gap` is that of the rival with the best score. It only guides the choice of u.
+    `aim` is a value of u to try beside the usual ones.
     """
 
-    def __init__(self, contest: Contest, pieces: Sequence[Piece], replaced: int, least_gap: float) -> None:
+    def __init__(self, contest: Contest, pieces: Sequence[Piece], replaced: int, aim: float) -> None:
         self._allowance = most_visits(pieces, replaced)
         rates = contest.rate[contest.rate > SLACK * contest.rate.max()]
         least, most = (rates.min(), max(rates.max(), contest.reach.max())) if len(rates) else (1.0, 1.0)
-        # The best u moves a part with the rate c by u c sigmas, which is very little in a near tie.
-        nearest = 0.05 * (np.clip(least_gap / most, 1e-4, 1) if least_gap > 0 else 1)
-        u = np.append(0.0, np.geomspace(nearest / most, FAR / least, MULTIPLIERS - 1))
+        # The best u moves a part with the rate c by u c sigmas.
+        u = np.append([0.0, min(aim, FAR / least)], np.geomspace(0.05 / most, FAR / least, MULTIPLIERS - 2))
         self._of_gap, self._of_spread = 2 * u, -(1 + SLACK) * u**2
         self.slopes, offsets = _chords(contest.reach, pieces)
         """[stages, chords]: what a unit of rate adds to the spread in a split part."""

@@ -18,6 +18,7 @@ from sensecert_reasoning.worlds.trellis import NO_PART
 
 WIDTHS = (48, 768)  # of the beam; the wider is used only if the narrower is not `CLOSE` to exact
 CLOSE = 0.97  # in squared distance
+EXACT = 1 - 1e-7  # a bound this near to some rival's squared distance leaves nothing to search for
 
 # A partial rival is a row: its open detour's gap, its node, the cost of its closed detours, the open one's
 # spread, the parts and the visits replaced, and then a rate and a mark of replacement for each open part.
@@ -34,15 +35,14 @@ class Nearest(NamedTuple):
 
 def nearest_rival(contest: Contest, pieces: Sequence[Piece], replaced: int, enough: float) -> Nearest:
     """Any `replaced` parts may be wholly replaced, at no cost. Past `enough` sigmas, it may name no rival."""
-    graph, target, row, differs = contest.rivals
-    gaps = np.where(contest.needed, contest.gap, np.inf)
-    arcs, least_gap = graph.cheapest(target, gaps, np.where(differs, 0.0, np.inf))
-    if least_gap <= 0:
-        rejoins = contest.home[target[arcs]] & [piece.settled for piece in pieces]
-        if np.bincount(rejoins.cumsum() - rejoins, gaps[arcs]).max() <= 0:  # no detour of it is behind
-            return Nearest(0.0, row[arcs], ())
-    onward = Onward(contest, pieces, replaced, least_gap)
-    if (distance := _distance(onward.least)) > enough:
+    likeliest, its_cost, aim = _likeliest(contest, pieces)
+    if not its_cost:
+        return Nearest(0.0, likeliest, ())
+    onward = Onward(contest, pieces, replaced, aim)
+    distance = _distance(onward.least)
+    if its_cost * EXACT <= onward.least < np.inf:
+        return Nearest(distance, likeliest, ())
+    if distance > enough:
         return Nearest(distance, None, ())
     search = _Search(contest, pieces, replaced, onward)
     for width in WIDTHS:
@@ -50,6 +50,22 @@ def nearest_rival(contest: Contest, pieces: Sequence[Piece], replaced: int, enou
         if dropped >= CLOSE * min(cost, FAR**2):
             break
     return Nearest(max(distance, _distance(min(cost, dropped))), path, parts)
+
+
+def _likeliest(contest: Contest, pieces: Sequence[Piece]) -> tuple[Ints, float, float]:
+    """The rows of the rival with the least gap, its squared distance, and the u that is exact for it."""
+    graph, target, row, differs = contest.rivals
+    gaps = np.where(contest.needed, contest.gap, np.inf)
+    arcs, least_gap = graph.cheapest(target, gaps, np.where(differs, 0.0, np.inf))
+    if least_gap == np.inf:
+        return row[arcs], np.inf, 0.0
+    rejoins = contest.home[target[arcs]] & [piece.settled for piece in pieces]
+    detour, part = rejoins.cumsum() - rejoins, np.array([piece.part for piece in pieces]) - NO_PART
+    gap, rate = np.bincount(detour, gaps[arcs]).clip(0), contest.rate[arcs]
+    spread = np.bincount(detour, rate * np.bincount(part, rate)[part])
+    with np.errstate(divide="ignore", over="ignore"):
+        u = np.divide(gap, spread, out=np.zeros(len(gap)), where=gap > 0)
+        return row[arcs], float(u @ gap), float(u[(u * gap).argmax()])
 
 
 def _distance(squared: float) -> float:
