@@ -45,7 +45,6 @@ class _Attack(NamedTuple):
     bounds: Floats  # [2, sensed], on the probits at the input
     rates: Floats  # [sensed]: the scale of the atoms that follow the input, and 0 for the others
     replaced: int
-    enough: float
     horizon: float = np.inf  # no part moves more sigmas than this, so nothing is proved beyond it
 
 
@@ -112,22 +111,15 @@ class WorldPredictor:
         return rival, float(scores[best.path].sum() + cost)
 
     def standing(
-        self,
-        question: Question,
-        best: World,
-        bounds: Floats,
-        moving: Bools | None = None,
-        replaced: int = 0,
-        enough: float = np.inf,
+        self, question: Question, best: World, bounds: Floats, moving: Bools | None = None, replaced: int = 0
     ) -> Standing:
         """How far `best`'s answer holds, if the probits at the input are within `bounds` [2, sensed].
 
         Only the `moving` atoms [sensed] follow the input. Any `replaced` parts may be anything besides.
-        Once more than `enough` sigmas are proved, it may stop short and name no rival.
         """
-        attack = _Attack(bounds, self.scale if moving is None else self.scale * moving, replaced, enough)
+        attack = _Attack(bounds, self.scale if moving is None else self.scale * moving, replaced)
         found = self._standing(question, best, attack)
-        if found.rival is None or found.distance > min(enough, FAR):
+        if found.rival is None or found.distance > FAR:
             return found
         # A probit past the cap must first come back to it, which takes movement that was not counted yet.
         differs = (found.witness.values != found.rival.values)[: len(self.scale)] & (attack.rates > 0)
@@ -139,7 +131,7 @@ class WorldPredictor:
     def _standing(self, question: Question, best: World, attack: _Attack) -> Standing:
         tried = [self._against_one(question, best, attack)]
         # The best world may change while its answer stays. Then the one that takes over may hold out longer.
-        while len(tried) < WITNESSES and tried[-1].distance <= min(attack.enough, FAR):
+        while len(tried) < WITNESSES and tried[-1].distance <= FAR:
             successor = self.best(question, self._attacked(tried[-1], attack))
             if successor.answer != best.answer or any(
                 (successor.path == t.witness.path).all() for t in tried
@@ -155,7 +147,7 @@ class WorldPredictor:
 
     def _against_one(self, question: Question, witness: World, attack: _Attack) -> Standing:
         contest = Contest.of(self._trellis, question, witness.path, self._exposure(witness, attack))
-        distance, path, replaced = nearest_rival(contest, self._pieces, attack.replaced, attack.enough)
+        distance, path, replaced = nearest_rival(contest, self._pieces, attack.replaced)
         return Standing(distance, witness, None if path is None else self._world(question, path), replaced)
 
     def _exposure(self, witness: World, attack: _Attack) -> Exposure:

@@ -33,8 +33,8 @@ class Nearest(NamedTuple):
     replaced: tuple[int, ...]  # the parts that were replaced for it
 
 
-def nearest_rival(contest: Contest, pieces: Sequence[Piece], replaced: int, enough: float) -> Nearest:
-    """Any `replaced` parts may be wholly replaced, at no cost. Past `enough` sigmas, it may name no rival."""
+def nearest_rival(contest: Contest, pieces: Sequence[Piece], replaced: int) -> Nearest:
+    """Any `replaced` parts may be wholly replaced, at no cost."""
     likeliest, its_cost, aim = _likeliest(contest, pieces)
     if not its_cost:
         return Nearest(0.0, likeliest, ())
@@ -42,8 +42,6 @@ def nearest_rival(contest: Contest, pieces: Sequence[Piece], replaced: int, enou
     distance = _distance(onward.least)
     if its_cost * EXACT <= onward.least < np.inf:
         return Nearest(distance, likeliest, ())
-    if distance > enough:
-        return Nearest(distance, None, ())
     search = _Search(contest, pieces, replaced, onward)
     for width in WIDTHS:
         cost, dropped, path, parts = search.run(width)

@@ -9,13 +9,11 @@ from scipy.sparse import csr_array
 
 from sensecert_reasoning.arrays import Bools, Floats, Ints
 from sensecert_reasoning.markov.compile.diagram import Packed, reordered
-from sensecert_reasoning.markov.compile.layers import MAX_WORK
 from sensecert_reasoning.markov.network import MarkovNetwork
 from sensecert_reasoning.timing import checking
 from sensecert_reasoning.worlds.graph import Graph, runs
 
 NO_PART = -1
-_TRIAL_WORK = MAX_WORK // 8  # for compiling in an order that is worth having only if it is small
 
 
 class _Layer(NamedTuple):
@@ -95,30 +93,20 @@ class Trellis:
 
 
 def _stages(network: MarkovNetwork, part_of: Ints) -> list[_Table]:
-    """The order of the atoms decides how quick and how tight the search is, so this may compile again."""
+    """The search is quickest and tightest with each part's stages together, so it may compile again."""
 
     def cut(diagram: Packed) -> list[_Table]:
         return [
             each for table in _joined(_layers(diagram, network.index)) for each in _by_part(table, part_of)
         ]
 
-    def rows(tables: list[_Table]) -> int:
-        return sum(len(table.source) for table in tables)
-
     tables, order = cut(network.compiled.diagram), network.compiled.diagram.order
-    rules, part = network.rules.rules, {name: part_of[index] for name, index in network.index.items()}
-    # A part is best read in one visit.
-    visits = [each for each, _ in groupby(part_of[table.atoms].max() for table in tables) if each != NO_PART]
-    if len(visits) > len(set(visits)) and (
-        gathered := reordered(rules, [_gathered(order, part), _gathered(order[::-1], part)[::-1]])
-    ):
-        tables, order = cut(gathered.packed()), gathered.order
-    # Once the inferred atoms are known, soft rules can let a witness adopt any reading and stay on its path.
-    inferred_first = tuple(sorted(order, key=lambda name: part[name] != NO_PART))
-    is_soft = inferred_first != order and any(rule.weight for rule in rules)
-    if is_soft and (other := reordered(rules, [inferred_first], _TRIAL_WORK)):
-        return min(cut(other.packed()), tables, key=rows)
-    return tables
+    visits = [part for part, _ in groupby(part_of[table.atoms].max() for table in tables) if part != NO_PART]
+    if len(visits) == len(set(visits)):
+        return tables
+    part = {name: part_of[index] for name, index in network.index.items()}
+    gathered = reordered(network.rules.rules, [_gathered(order, part), _gathered(order[::-1], part)[::-1]])
+    return tables if gathered is None else cut(gathered.packed())
 
 
 def _gathered(order: Sequence[str], part: Mapping[str, int]) -> tuple[str, ...]:

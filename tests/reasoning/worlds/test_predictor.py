@@ -231,6 +231,15 @@ def test_a_majority_holds_until_its_weakest_voters_are_turned(replaced, turned):
     assert found == pytest.approx(np.linalg.norm(turned))
 
 
+@pytest.mark.parametrize("margin", [1e-6, 1e-3, 1])
+def test_a_check_digit_needs_no_search_even_in_a_near_tie(monkeypatch, margin):
+    monkeypatch.setattr(search, "_Search", None)
+    names = [f"x{i}" for i in range(12)]
+    model = predictor(f"COUNT({', '.join(names)}) % 2 = 0.", names)
+    found = distance(model, model.which(names), [2] * 10 + [margin, 1.5 * margin])
+    assert found == pytest.approx(2.5 * margin / 2**0.5, rel=1e-5)
+
+
 def test_a_probit_past_the_cap_must_first_be_brought_back_to_it():
     model = predictor("", ["a"])
     assert distance(model, model.which(["a"]), [CAP + 1]) == pytest.approx(CAP + 1)

@@ -59,11 +59,9 @@ def compile_diagram(rules: Sequence[Rule], atoms: Sequence[str], source: str) ->
     return Diagram(outcome.order, _without_dead_ends(outcome.layers))
 
 
-def reordered(
-    rules: Sequence[Rule], orders: Sequence[tuple[str, ...]], work: int = MAX_WORK
-) -> Diagram | None:
-    """The diagram of rules that have a world, in one of these orders. None if each takes more `work`."""
-    outcome = race(rules, orders[0], work, orders)
+def reordered(rules: Sequence[Rule], orders: Sequence[tuple[str, ...]]) -> Diagram | None:
+    """The diagram of rules that have a world, in one of these orders. None if each takes too much work."""
+    outcome = race(rules, orders[0], MAX_WORK, orders)
     return None if outcome.layers is None else Diagram(outcome.order, _without_dead_ends(outcome.layers))
 
 

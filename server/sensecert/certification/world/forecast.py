@@ -25,14 +25,6 @@ UNSEEN = 0.02  # of one that a categorical sensor never chose, which its leader'
 UNUSED = 0.02  # times the share of the atom's other end; the best world may yet change
 
 
-class _Supposed(WorldProof):
-    """A proof that is asked about just one radius, and so need not look for the nearest rival beyond it."""
-
-    def holds(self, radius: float) -> bool:
-        smoothing, standing = self.evidence.smoothing, self._standing or self.standing_up_to(radius)
-        return radius <= smoothing.max_radius and radius < standing.distance * smoothing.sigma
-
-
 def likely_levels(pipeline: Pipeline, deciding: Deciding, pilot: Votes, alpha: float) -> Levels:
     """Split `alpha` in favour of the ends that the pilot's best world needs, most of all in contested parts.
 
@@ -102,4 +94,4 @@ def _unanimous(pipeline: Pipeline, world: World) -> Floats:
 def _suppose(proof: WorldProof, frequencies: Floats, draws: int, levels: Levels) -> WorldProof:
     """The proof that `draws` votes with these frequencies would give."""
     evidence = Evidence(proof.pipeline, Votes(frequencies * draws, draws), levels)
-    return _Supposed(proof.pipeline, evidence, proof.threat, proof.deciding)
+    return WorldProof(proof.pipeline, evidence, proof.threat, proof.deciding)

@@ -59,17 +59,13 @@ class WorldProof(Proof):
     @property
     def standing(self) -> Standing:
         # Not a `cached_property`, whose lock on Python 3.11 would make every other request wait.
-        self._standing = self._standing or self.standing_up_to(math.inf)
+        if self._standing is None:
+            moving, replaced = moving_atoms(self.pipeline, self.threat), self.threat.worst or 0
+            with as_invalid_request():
+                self._standing = self.deciding.predictor.standing(
+                    self.deciding.question, self.world, self.evidence.probits, moving, replaced
+                )
         return self._standing
-
-    def standing_up_to(self, radius: float) -> Standing:
-        """The standing, or a quicker one that is only known to reach past `radius`."""
-        moving, replaced = moving_atoms(self.pipeline, self.threat), self.threat.worst or 0
-        question, enough = self.deciding.question, radius / self.pipeline.sigma
-        with as_invalid_request():
-            return self.deciding.predictor.standing(
-                question, self.world, self.evidence.probits, moving, replaced, enough
-            )
 
     @property
     def rival(self) -> str | None:
@@ -81,10 +77,9 @@ class WorldProof(Proof):
 
     def radius(self, proved: float = 0.0) -> float | None:
         """The lead is known in closed form, so this needs no search."""
-        reach = min(self.lead(0.0), self.evidence.smoothing.max_radius)
         if not self.holds(proved):
             return None
-        top = math.floor(reach * self.steps)
+        top = math.floor(min(self.lead(0.0), self.evidence.smoothing.max_radius) * self.steps)
         return max(filter(self.holds, (proved, (top - 1) / self.steps, top / self.steps)))
 
     def explanation(self) -> RadiusExplanation:
