@@ -151,8 +151,8 @@ class WorldPredictor:
         return Standing(distance, witness, None if path is None else self._world(question, path), replaced)
 
     def _exposure(self, witness: World, attack: _Attack) -> Exposure:
-        true = witness.values[: len(self.scale)]
-        worst, limit = np.where(true, *attack.bounds), np.where(true, -self._cap, self._cap)
+        true, (low, high) = witness.values[: len(self.scale)], attack.bounds
+        worst, limit = np.where(true, low, high), np.where(true, -self._cap, self._cap)
         can_worsen = np.where(true, worst > limit, worst < limit)
         # What a probit past the cap loses is convex in the movement, so it lies under its chord.
         chord = (1 + SLACK - self._past_cap(witness, attack.bounds) / attack.horizon).clip(0, 1)
@@ -162,7 +162,8 @@ class WorldPredictor:
     def _past_cap(self, witness: World, bounds: Floats) -> Floats:
         """How far each probit [sensed] is proved to lie beyond the cap, on the witness's side."""
         support = np.where(witness.values[: len(self.scale)], bounds[0], -bounds[1])
-        return np.clip(support - self._cap, 0, FAR)
+        past: Floats = np.clip(support - self._cap, 0, FAR)
+        return past
 
     def _attacked(self, standing: Standing, attack: _Attack) -> Floats:
         """The probits at about the point where the rival draws level. Other atoms favour the witness."""
