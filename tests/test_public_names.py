@@ -5,7 +5,7 @@ from pkgutil import resolve_name
 import pytest
 
 NAMES = {
-    "sensecert": "AsyncClient Certificate Certifier Client SensecertError Threat Tls",
+    "sensecert": "AsyncClient Certificate Certifier Client Frame SensecertError Threat Tls regions",
     "sensecert.datasets": "Dataset load_dataset",
     "sensecert.errors": (
         "InvalidRequestError OverloadedError PipelineError SensecertError SensorError SetupError "

@@ -6,6 +6,7 @@ from typing import Self, Unpack
 
 from sensecert.certification.batch import certify_batch
 from sensecert.certification.certify import certify
+from sensecert.certification.tentative import clean_label
 from sensecert.deadline import Stop
 from sensecert.errors import SensecertError
 from sensecert.inputs import Input, read_batch, read_input
@@ -57,6 +58,10 @@ class Certifier:
     ) -> Prediction:
         """Return the smoothed label without a radius, from as few draws as prove it."""
         return Prediction.of(self.certify(x, samples=samples, alpha=alpha, radius=0.0, timeout=timeout))
+
+    def clean_label(self, x: Input, *, timeout: float | None = None) -> str:
+        """The label from one pass with no noise, to compare with the smoothed one. It proves nothing."""
+        return clean_label(self.pipeline, self.sampler, read_input(x), Stop(timeout))
 
     def close(self) -> None:
         """Stop the sampling threads."""

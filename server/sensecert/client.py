@@ -101,6 +101,11 @@ class Client(AbstractContextManager["Client"]):
         request = messages.PredictRequest(pipeline=pipeline, input=given, samples=samples, alpha=alpha)
         return self._ask(self._stub.Predict, request, timeout, lambda r: wire.unpack(r, Prediction))
 
+    def clean_label(self, pipeline: str, x: Input, *, timeout: float | None = None) -> str:
+        """The label from one pass with no noise, to compare with the smoothed one. It proves nothing."""
+        request = messages.CleanLabelRequest(pipeline=pipeline, input=wire.pack_input(read_input(x)))
+        return self._ask(self._stub.CleanLabel, request, timeout, lambda r: str(r.label))
+
     def reason(
         self,
         query: str,
@@ -157,6 +162,7 @@ class AsyncClient(AbstractAsyncContextManager["AsyncClient"]):
     certify = _awaited(Client.certify)
     certify_batch = _awaited(Client.certify_batch)
     predict = _awaited(Client.predict)
+    clean_label = _awaited(Client.clean_label)
     reason = _awaited(Client.reason)
     pipelines = _awaited(Client.pipelines)
 

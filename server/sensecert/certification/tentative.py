@@ -4,9 +4,11 @@ from sensecert.certification.certify import claim_for
 from sensecert.certification.label import forecast as of_labels
 from sensecert.certification.proof import Proof
 from sensecert.certification.world import forecast as of_worlds
+from sensecert.deadline import Stop
+from sensecert.inputs import Given
 from sensecert.pipeline.load import Pipeline
-from sensecert.request import Request
-from sensecert.sampling.votes import Votes
+from sensecert.request import DEFAULT_SAMPLES, Request
+from sensecert.sampling.votes import Sampler, Votes
 
 ALPHA = 0.01
 CLASSES_TRIED = 12
@@ -17,6 +19,17 @@ def tentative_proof(pipeline: Pipeline, votes: Votes) -> Proof:
     claim = claim_for(pipeline, Request())
     proof: Proof = claim.prove(votes, claim.split_alpha(votes, ALPHA))
     return proof
+
+
+def clean_label(pipeline: Pipeline, sampler: Sampler, given: Given, stop: Stop) -> str:
+    votes = sampler.clean_votes(pipeline.input.decode(given, stop), stop)
+    with stop.reasoning():
+        return label_of_clean(pipeline, votes)
+
+
+def label_of_clean(pipeline: Pipeline, votes: Votes) -> str:
+    """The label that the pipeline would give if every draw voted as this one clean pass did."""
+    return tentative_proof(pipeline, Votes(votes.counts * DEFAULT_SAMPLES, DEFAULT_SAMPLES)).answer
 
 
 def largest_radius(pipeline: Pipeline, request: Request) -> float:

@@ -15,10 +15,11 @@ if TYPE_CHECKING:
 
 
 class Source(NamedTuple):
-    """Two methods of a `Certifier`, or their like on a server, and a description of the pipeline."""
+    """Some methods of a `Certifier`, or their like on a server, and a description of the pipeline."""
 
     certify: Callable[..., "Certificate"]
     certify_batch: Callable[..., "list[Certificate | SensecertError]"]
+    clean_label: Callable[..., str]
     info: "PipelineInfo"
 
 
@@ -38,13 +39,16 @@ def open_backend(
         from sensecert.client import Client
 
         with Client(server, tls=tls_from(tls_ca, tls_cert, tls_key, wanted=tls)) as client:
-            one, batch = partial(client.certify, pipeline), partial(client.certify_batch, pipeline)
-            yield Source(one, batch, _describe(client, pipeline))
+            methods = (client.certify, client.certify_batch, client.clean_label)
+            one, batch, clean = (partial(each, pipeline) for each in methods)
+            yield Source(one, batch, clean, _describe(client, pipeline))
     else:
         from sensecert.certifier import Certifier
 
         with Certifier(pipeline, provider=provider, workers=workers) as certifier:
-            yield Source(certifier.certify, certifier.certify_batch, certifier.pipeline.info)
+            yield Source(
+                certifier.certify, certifier.certify_batch, certifier.clean_label, certifier.pipeline.info
+            )
 
 
 def _describe(client: "Client", name: str) -> "PipelineInfo":

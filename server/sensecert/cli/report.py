@@ -28,9 +28,9 @@ class Rows:
         self._label_width = max([LABEL_WIDTH, *(len(printable(label)) for label in labels)])
         self._as_json, self._headed = as_json, False
 
-    def show(self, name: str, c: Certificate) -> None:
+    def show(self, name: str, c: Certificate, clean_label: str | None = None) -> None:
         if self._as_json:
-            click.echo(write_certificate(c, input=name))
+            click.echo(write_certificate(c, input=name, clean_label=clean_label))
             return
         if not self._headed:
             self._headed, self._label_width = True, max(self._label_width, len(printable(c.leader)))
@@ -41,6 +41,8 @@ class Rows:
         verdict = f"  {c.abstention.message}" if c.abstention else _verdict(c, c)
         verdict += f": {c.refusal}" if c.refusal and not c.abstention else ""
         say(self._answer(name, c, c) + figures + verdict, *self._below(c))
+        if clean_label not in (None, c.label):
+            say(f'  differs from the clean answer: on the input as it is, the models say "{clean_label}"')
 
     def _below(self, c: Certificate) -> Iterator[str]:
         for level in c.levels:

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sensecert.datasets.answers import separator_for
-from sensecert.datasets.source import Source
+from sensecert.datasets.source import Source, UnlabelledError
 from sensecert.errors import DatasetError, blaming
 from sensecert.inputs import Given, Tensor, read_one
 
@@ -28,7 +28,8 @@ def read_npz(path: Path, named: Collection[str] = (), *, labelled: bool = True) 
         present = [key for key in named or ("images", "inputs") if key in file]
         if (labelled and "labels" not in file) or len(present) != (len(named) or 1):
             expected = "labels, and " * labelled + (" and ".join(named) or "either images or inputs")
-            raise DatasetError(f"{path}: found the arrays {file.files}; expected {expected}")
+            kind = DatasetError if "labels" in file else UnlabelledError
+            raise kind(f"{path}: found the arrays {file.files}; expected {expected}")
         data = {key: np.asarray(file[key]) for key in present}
         count, read = _named_rows(path, data) if named else _rows(path, *data.popitem())
         keys = ("groups", *(("labels", "classes") if labelled else ()))

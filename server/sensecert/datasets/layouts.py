@@ -5,7 +5,7 @@ from pathlib import Path
 
 from sensecert.datasets.arrays import IDX_IMAGES, read_idx, read_npz
 from sensecert.datasets.gtsrb import splits_under, tables_in
-from sensecert.datasets.source import Source
+from sensecert.datasets.source import Source, UnlabelledError
 from sensecert.datasets.tables import read_tables
 from sensecert.errors import DatasetError, blaming
 from sensecert.inputs import files_in
@@ -43,7 +43,8 @@ def _read_folder(folder: Path) -> Source:
     if loose := next((file for file in files if file.parent == folder), None):
         if beside:
             raise DatasetError(f"{folder}: its images are in no class's folder; name their labels, {beside}")
-        raise DatasetError(f"{loose}: it is in no class's folder; move it to one, or name a .csv of labels")
+        kind = UnlabelledError if all(file.parent == folder for file in files) else DatasetError
+        raise kind(f"{loose}: it is in no class's folder; move it to one, or name a .csv of labels")
     return Source.of_files(files, [file.relative_to(folder).parts[0] for file in files])
 
 

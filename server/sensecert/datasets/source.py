@@ -7,7 +7,12 @@ from pathlib import Path
 from typing import Self
 
 from sensecert.datasets.gtsrb import track_of
+from sensecert.errors import DatasetError
 from sensecert.inputs import Given, read_input
+
+
+class UnlabelledError(DatasetError):
+    """The data holds inputs and no labels, which some commands can do without."""
 
 
 @dataclass(frozen=True)

@@ -46,7 +46,8 @@ def input_for(model: Model, choices: Choices) -> tuple[InputTable, list[str]]:
     geometry: Keys = {}
     # A graph that takes bytes scales them itself.
     values: Keys = {"range": BYTES} if takes_bytes else {}
-    for recipe in recipes(model) if len(declared) in (0, 3) else ():
+    may_be_image = not declared or (len(declared) == 3 and {*declared[::2]} & {None, 1, 3})
+    for recipe in recipes(model) if may_be_image else ():
         found: Keys = {}
         if not (values or choices.mean or choices.std):
             with _asking(recipe, "--range, --mean and --std"):
@@ -105,6 +106,8 @@ def _for_shape(geometry: Keys, declared: Any) -> Keys:
     rows, columns = shape[:2] if last else shape[1:]
     if rows * width != columns * height:
         raise ValueError(f"it is for {height} x {width} pixels, and the input has {rows} x {columns}")
-    if "resize_to" in geometry:
+    if "crop_pct" in geometry:
+        geometry["resize_to"] = int(rows / geometry.pop("crop_pct"))
+    elif "resize_to" in geometry:
         geometry["resize_to"] = geometry["resize_to"] * rows // height
     return {"shape": shape} | geometry

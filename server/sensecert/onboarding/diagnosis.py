@@ -5,10 +5,11 @@ import time
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from operator import eq, ne
 
 import numpy as np
 
-from sensecert.certification.tentative import largest_radius, tentative_proof
+from sensecert.certification.tentative import label_of_clean, largest_radius, tentative_proof
 from sensecert.certifier import Certifier
 from sensecert.datasets import Dataset
 from sensecert.datasets.sensor_labels import answer_shares, votes_on
@@ -17,7 +18,6 @@ from sensecert.pipeline.sensors import Sensor
 from sensecert.request import Request
 from sensecert.sampling.adapting import adapt
 from sensecert.sampling.narrowing import narrow
-from sensecert.sampling.votes import Votes
 from sensecert_reasoning import MarkovNetwork
 
 TIMING_SECONDS = 0.3
@@ -50,8 +50,9 @@ class Capacity:
 @dataclass(frozen=True)
 class NoiseEffect:
     examples: int
-    clean_accuracy: float
-    noisy_accuracy: float
+    clean_accuracy: float | None  # None if the examples have no labels
+    noisy_accuracy: float | None
+    changed: int  # the examples whose smoothed label seems to differ from their clean one
     # For each sensor whose clean answers vary: how often a noisy draw keeps the clean answer, averaged over
     # those answers, and scaled so that 0 is chance and 1 is always.
     kept: dict[str, float]
@@ -101,14 +102,18 @@ def _would_narrow(sensor: Sensor) -> bool:
     return narrow(proto, adapt(proto, sensor), sensor.window.shape) is not None
 
 
-def noise_effect(certifier: Certifier, dataset: Dataset, rows: Sequence[int]) -> NoiseEffect:
+def noise_effect(
+    certifier: Certifier, dataset: Dataset, rows: Sequence[int], *, labelled: bool = True
+) -> NoiseEffect:
     pipeline, sampler = certifier.pipeline, certifier.sampler
     clean = [sampler.clean_votes(dataset.input(row)) for row in rows]
     noisy = votes_on(certifier, dataset, rows, DRAWS_AN_EXAMPLE)
 
-    def accuracy(votes: list[Votes]) -> float:
-        labels = (tentative_proof(pipeline, each).answer for each in votes)
-        return float(np.mean([label == dataset.label(row) for label, row in zip(labels, rows, strict=True)]))
+    before = [label_of_clean(pipeline, each) for each in clean]
+    after = [tentative_proof(pipeline, each).answer for each in noisy]
+
+    def accuracy(labels: list[str]) -> float | None:
+        return float(np.mean(list(map(eq, labels, map(dataset.label, rows))))) if labelled else None
 
     kept = {}
     for unit in pipeline.units:
@@ -118,4 +123,4 @@ def noise_effect(certifier: Certifier, dataset: Dataset, rows: Sequence[int]) ->
             share = np.mean([theirs[answers == answer, answer].mean() for answer in seen])
             name = pipeline.atoms[unit[0]] + (f" ... {pipeline.atoms[unit[-1]]}" if len(unit) > 1 else "")
             kept[name] = float((share - 1 / len(seen)) / (1 - 1 / len(seen)))
-    return NoiseEffect(len(rows), accuracy(clean), accuracy(noisy), kept)
+    return NoiseEffect(len(rows), accuracy(before), accuracy(after), sum(map(ne, before, after)), kept)

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from sensecert.errors import InvalidRequestError
 from sensecert.files.text import read_text
 from sensecert.onboarding.class_names import files_beside, parsed
 from sensecert.pipeline.onnx_files import Model
@@ -37,7 +38,8 @@ class Recipe:
 
     source: str
     values: Callable[[], Keys]  # range, mean and std
-    geometry: Callable[[], Keys] = dict  # the keys for resizing, and `size`: the height and width they give
+    # The keys for resizing; `size`, the height and width that they give; and perhaps `crop_pct`, its share.
+    geometry: Callable[[], Keys] = dict
     channels: Callable[[], str | None] = lambda: None
 
 
@@ -53,8 +55,9 @@ def recipes(model: Model) -> Iterator[Recipe]:
     for file in (*files_beside(model, "preprocessor_config.json"), *files_beside(model, "config.json")):
         try:
             config = json.loads(read_text(file))
-        except (ValueError, RecursionError) as error:
-            yield Recipe(file.name, *[partial(_refuse, f"it is not JSON: {error}")] * 2)
+        except (InvalidRequestError, ValueError, RecursionError) as error:
+            if file.name != "config.json":  # a name that anything may have
+                yield Recipe(file.name, *[partial(_refuse, f"it is not JSON: {error}")] * 2)
         else:
             yield from _in_config(file.name, config)
 
@@ -117,7 +120,7 @@ def _timm_geometry(config: Config) -> Keys:
         return keys
     if size[0] != size[1]:
         raise ValueError("it crops a margin from an input that is not square")
-    return keys | {"resize_to": int(size[0] / config["crop_pct"])}
+    return keys | {"crop_pct": config["crop_pct"]}
 
 
 def _hub_values(config: Config) -> Keys:
@@ -144,8 +147,8 @@ def _hub_geometry(config: Config) -> Keys:
     if processor.startswith("ConvNext") and (side := sides.get("shortest_edge")):
         if side >= 384:  # from this size on, its pictures are stretched and not cropped
             return keys | {"size": [side, side]}
-        wider = int(side / (config.get("crop_pct") or 224 / 256))
-        return keys | cropping | {"size": [side, side], "resize": "crop", "resize_to": wider}
+        share = config.get("crop_pct") or 224 / 256
+        return keys | cropping | {"size": [side, side], "resize": "crop", "crop_pct": share}
     crop = config.get("do_center_crop", "crop_size" in config) and config["crop_size"]
     whole = sides.keys() == {"height", "width"}
     if whole and not crop:

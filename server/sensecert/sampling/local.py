@@ -126,10 +126,10 @@ class LocalSampler:
     def masked_votes(self, x: Tensor, masks: Masks, pairs: Pairs, stop: Stop) -> Ballots:
         return self._masked.votes(x, masks, pairs, stop)
 
-    def clean_votes(self, x: Tensor) -> Votes:
-        """The sensors' answers with no noise. They certify nothing."""
-        counts = self.device.xp.zeros(len(self._pipeline.atoms))
+    def clean_votes(self, x: Tensor, stop: Stop | None = None) -> Votes:
+        counts, stop = self.device.xp.zeros(len(self._pipeline.atoms)), stop or Stop()
         for network in self.networks:
+            stop.check()
             network.add_votes(self.device.xp.asarray(network.project(x)[None], np.float32), 1, counts)
         return Votes(self.device.to_host(counts), 1)
 

@@ -44,6 +44,10 @@ class Sampler(Protocol):
         """The same for several inputs at once, each with its own positive number of draws."""
         ...
 
+    def clean_votes(self, x: Tensor, stop: Stop) -> Votes:
+        """The votes on `x` itself, with no noise. They certify nothing. Raises `StoppedError`."""
+        ...
+
     def masked_votes(self, x: Tensor, masks: Masks, pairs: Pairs, stop: Stop) -> Ballots:
         """The votes on `x` under each pair of masks, with no noise. Raises `StoppedError`."""
         ...

@@ -10,6 +10,7 @@ from typing import Any
 
 from sensecert.certification.batch import certify_batch
 from sensecert.certification.certify import certify
+from sensecert.certification.tentative import clean_label
 from sensecert.errors import InvalidRequestError, SensecertError, StoppedError
 from sensecert.inputs import Given
 from sensecert.request import PREDICT_SAMPLES, Request
@@ -47,6 +48,9 @@ class ReasoningService:
             ),
             "CertifyStream": Frames(calls, self._reply, self._batch).handler(),
             "Predict": calls.unary("Predict", messages.PredictRequest, partial(calls.work, self._predict)),
+            "CleanLabel": calls.unary(
+                "CleanLabel", messages.CleanLabelRequest, partial(calls.work, self._clean)
+            ),
             "Reason": calls.unary("Reason", messages.ReasonRequest, self._reason),
             "ListPipelines": calls.unary("ListPipelines", messages.ListPipelinesRequest, self._list),
         }
@@ -98,6 +102,11 @@ class ReasoningService:
     def _predict(self, request: messages.PredictRequest, call: Call) -> messages.PredictResponse:
         certificate = self._certify(request, call, samples=PREDICT_SAMPLES, radius=0.0)
         return messages.PredictResponse(**wire.pack(Prediction.of(certificate)))
+
+    def _clean(self, request: messages.CleanLabelRequest, call: Call) -> messages.CleanLabelResponse:
+        served, x = self._catalog.named(request.pipeline), wire.unpack_input(request.input)
+        call.notes.update(pipeline=served.pipeline.name)
+        return messages.CleanLabelResponse(label=clean_label(served.pipeline, served.sampler, x, call.stop))
 
     async def _reason(self, request: messages.ReasonRequest, call: Call) -> messages.ReasonResponse:
         call.level = logging.INFO

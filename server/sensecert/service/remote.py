@@ -99,6 +99,13 @@ class RemoteSampler:
         self.seconds_a_draw = min(self.seconds_a_draw, (time.monotonic() - began) / sum(draws))
         return votes
 
+    def clean_votes(self, x: Tensor, stop: Stop) -> Votes:
+        asked = SampleRequest(
+            digest=version_of(self.pipeline), inputs=[wire.pack_tensor(x)], draws=[1], clean=True
+        )
+        ((_, reply),) = self._spread(self.replicas.stub.Sample, lambda each: each, [asked], 1, stop)
+        return self._checked(reply, [1])[0]
+
     def masked_votes(self, x: Tensor, masks: Masks, pairs: Pairs, stop: Stop) -> Ballots:
         """Each share is a run of whole batches."""
         batches, fanout, choices = masks.batches(pairs), self._fanout(x.nbytes), self.pipeline.masking.choices

@@ -33,7 +33,10 @@ def sensor_methods(catalog: Catalog, calls: Calls, metrics: Metrics) -> dict[str
         for count in (draws := list(request.draws)):
             check_draws(count, "draws")
         inputs = [pipeline.input.decode(wire.unpack_tensor(each)) for each in request.inputs]
-        votes = served.sampler.count_votes_at(inputs, draws, call.stop)
+        if request.clean:
+            votes, draws = [served.sampler.clean_votes(x, call.stop) for x in inputs], [1] * len(inputs)
+        else:
+            votes = served.sampler.count_votes_at(inputs, draws, call.stop)
         metrics.draws.labels(pipeline.name).inc(sum(draws))
         call.notes.update(pipeline=pipeline.name, draws=sum(draws))
         counts = np.concatenate([each.counts for each in votes])

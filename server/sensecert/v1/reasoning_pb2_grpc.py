@@ -62,6 +62,11 @@ class ReasoningServiceStub:
                 request_serializer=sensecert_dot_v1_dot_reasoning__pb2.PredictRequest.SerializeToString,
                 response_deserializer=sensecert_dot_v1_dot_reasoning__pb2.PredictResponse.FromString,
                 _registered_method=True)
+        self.CleanLabel = channel.unary_unary(
+                '/sensecert.v1.ReasoningService/CleanLabel',
+                request_serializer=sensecert_dot_v1_dot_reasoning__pb2.CleanLabelRequest.SerializeToString,
+                response_deserializer=sensecert_dot_v1_dot_reasoning__pb2.CleanLabelResponse.FromString,
+                _registered_method=True)
         self.Reason = channel.unary_unary(
                 '/sensecert.v1.ReasoningService/Reason',
                 request_serializer=sensecert_dot_v1_dot_reasoning__pb2.ReasonRequest.SerializeToString,
@@ -114,6 +119,13 @@ class ReasoningServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def CleanLabel(self, request, context):
+        """Gives the label from one pass with no noise, to compare with the smoothed one. It proves nothing.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Reason(self, request, context):
         """Bounds a formula's probability from intervals that the caller has certified some other way.
         Under a deadline it returns the bounds that the time allows, at worst 0 and 1.
@@ -151,6 +163,11 @@ def add_ReasoningServiceServicer_to_server(servicer, server):
                     servicer.Predict,
                     request_deserializer=sensecert_dot_v1_dot_reasoning__pb2.PredictRequest.FromString,
                     response_serializer=sensecert_dot_v1_dot_reasoning__pb2.PredictResponse.SerializeToString,
+            ),
+            'CleanLabel': grpc.unary_unary_rpc_method_handler(
+                    servicer.CleanLabel,
+                    request_deserializer=sensecert_dot_v1_dot_reasoning__pb2.CleanLabelRequest.FromString,
+                    response_serializer=sensecert_dot_v1_dot_reasoning__pb2.CleanLabelResponse.SerializeToString,
             ),
             'Reason': grpc.unary_unary_rpc_method_handler(
                     servicer.Reason,
@@ -279,6 +296,33 @@ class ReasoningService:
             '/sensecert.v1.ReasoningService/Predict',
             sensecert_dot_v1_dot_reasoning__pb2.PredictRequest.SerializeToString,
             sensecert_dot_v1_dot_reasoning__pb2.PredictResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CleanLabel(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/sensecert.v1.ReasoningService/CleanLabel',
+            sensecert_dot_v1_dot_reasoning__pb2.CleanLabelRequest.SerializeToString,
+            sensecert_dot_v1_dot_reasoning__pb2.CleanLabelResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -51,6 +51,8 @@ class ReasoningServiceStub:
     """Certifies a sequence of frames, and answers each in order. A bad frame does not end the stream."""
     Predict: _grpc.UnaryUnaryMultiCallable[_reasoning_pb2.PredictRequest, _reasoning_pb2.PredictResponse]
     """Gives the label alone, from as few draws as will prove it."""
+    CleanLabel: _grpc.UnaryUnaryMultiCallable[_reasoning_pb2.CleanLabelRequest, _reasoning_pb2.CleanLabelResponse]
+    """Gives the label from one pass with no noise, to compare with the smoothed one. It proves nothing."""
     Reason: _grpc.UnaryUnaryMultiCallable[_reasoning_pb2.ReasonRequest, _reasoning_pb2.ReasonResponse]
     """Bounds a formula's probability from intervals that the caller has certified some other way.
     Under a deadline it returns the bounds that the time allows, at worst 0 and 1.
@@ -81,6 +83,8 @@ class ReasoningServiceAsyncStub(ReasoningServiceStub):
     """Certifies a sequence of frames, and answers each in order. A bad frame does not end the stream."""
     Predict: _aio.UnaryUnaryMultiCallable[_reasoning_pb2.PredictRequest, _reasoning_pb2.PredictResponse]  # type: ignore[assignment]
     """Gives the label alone, from as few draws as will prove it."""
+    CleanLabel: _aio.UnaryUnaryMultiCallable[_reasoning_pb2.CleanLabelRequest, _reasoning_pb2.CleanLabelResponse]  # type: ignore[assignment]
+    """Gives the label from one pass with no noise, to compare with the smoothed one. It proves nothing."""
     Reason: _aio.UnaryUnaryMultiCallable[_reasoning_pb2.ReasonRequest, _reasoning_pb2.ReasonResponse]  # type: ignore[assignment]
     """Bounds a formula's probability from intervals that the caller has certified some other way.
     Under a deadline it returns the bounds that the time allows, at worst 0 and 1.
@@ -132,6 +136,14 @@ class ReasoningServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_reasoning_pb2.PredictResponse, _abc.Awaitable[_reasoning_pb2.PredictResponse]]:
         """Gives the label alone, from as few draws as will prove it."""
+
+    @_abc_1.abstractmethod
+    def CleanLabel(
+        self,
+        request: _reasoning_pb2.CleanLabelRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_reasoning_pb2.CleanLabelResponse, _abc.Awaitable[_reasoning_pb2.CleanLabelResponse]]:
+        """Gives the label from one pass with no noise, to compare with the smoothed one. It proves nothing."""
 
     @_abc_1.abstractmethod
     def Reason(

@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from sensecert.v1 import input_pb2 as sensecert_dot_v1_dot_input__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19sensecert/v1/sensor.proto\x12\x0csensecert.v1\x1a\x18sensecert/v1/input.proto\"T\n\rSampleRequest\x12\x0e\n\x06\x64igest\x18\x01 \x01(\t\x12$\n\x06inputs\x18\x02 \x03(\x0b\x32\x14.sensecert.v1.Tensor\x12\r\n\x05\x64raws\x18\x03 \x03(\x03\".\n\x0eSampleResponse\x12\r\n\x05votes\x18\x01 \x03(\x01\x12\r\n\x05\x64raws\x18\x02 \x03(\x03\"b\n\x0bMaskRequest\x12\x0e\n\x06\x64igest\x18\x01 \x01(\t\x12#\n\x05input\x18\x02 \x01(\x0b\x32\x14.sensecert.v1.Tensor\x12\x0f\n\x07sticker\x18\x03 \x01(\x05\x12\r\n\x05pairs\x18\x04 \x03(\x05\"\x1d\n\x0cMaskResponse\x12\r\n\x05votes\x18\x01 \x03(\x05\x32\x93\x01\n\rSensorService\x12\x43\n\x06Sample\x12\x1b.sensecert.v1.SampleRequest\x1a\x1c.sensecert.v1.SampleResponse\x12=\n\x04Mask\x12\x19.sensecert.v1.MaskRequest\x1a\x1a.sensecert.v1.MaskResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19sensecert/v1/sensor.proto\x12\x0csensecert.v1\x1a\x18sensecert/v1/input.proto\"c\n\rSampleRequest\x12\x0e\n\x06\x64igest\x18\x01 \x01(\t\x12$\n\x06inputs\x18\x02 \x03(\x0b\x32\x14.sensecert.v1.Tensor\x12\r\n\x05\x64raws\x18\x03 \x03(\x03\x12\r\n\x05\x63lean\x18\x04 \x01(\x08\".\n\x0eSampleResponse\x12\r\n\x05votes\x18\x01 \x03(\x01\x12\r\n\x05\x64raws\x18\x02 \x03(\x03\"b\n\x0bMaskRequest\x12\x0e\n\x06\x64igest\x18\x01 \x01(\t\x12#\n\x05input\x18\x02 \x01(\x0b\x32\x14.sensecert.v1.Tensor\x12\x0f\n\x07sticker\x18\x03 \x01(\x05\x12\r\n\x05pairs\x18\x04 \x03(\x05\"\x1d\n\x0cMaskResponse\x12\r\n\x05votes\x18\x01 \x03(\x05\x32\x93\x01\n\rSensorService\x12\x43\n\x06Sample\x12\x1b.sensecert.v1.SampleRequest\x1a\x1c.sensecert.v1.SampleResponse\x12=\n\x04Mask\x12\x19.sensecert.v1.MaskRequest\x1a\x1a.sensecert.v1.MaskResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -33,13 +33,13 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'sensecert.v1.sensor_pb2', _
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_SAMPLEREQUEST']._serialized_start=69
-  _globals['_SAMPLEREQUEST']._serialized_end=153
-  _globals['_SAMPLERESPONSE']._serialized_start=155
-  _globals['_SAMPLERESPONSE']._serialized_end=201
-  _globals['_MASKREQUEST']._serialized_start=203
-  _globals['_MASKREQUEST']._serialized_end=301
-  _globals['_MASKRESPONSE']._serialized_start=303
-  _globals['_MASKRESPONSE']._serialized_end=332
-  _globals['_SENSORSERVICE']._serialized_start=335
-  _globals['_SENSORSERVICE']._serialized_end=482
+  _globals['_SAMPLEREQUEST']._serialized_end=168
+  _globals['_SAMPLERESPONSE']._serialized_start=170
+  _globals['_SAMPLERESPONSE']._serialized_end=216
+  _globals['_MASKREQUEST']._serialized_start=218
+  _globals['_MASKREQUEST']._serialized_end=316
+  _globals['_MASKRESPONSE']._serialized_start=318
+  _globals['_MASKRESPONSE']._serialized_end=347
+  _globals['_SENSORSERVICE']._serialized_start=350
+  _globals['_SENSORSERVICE']._serialized_end=497
 # @@protoc_insertion_point(module_scope)

@@ -26,10 +26,13 @@ class SampleRequest(_message.Message):
     DIGEST_FIELD_NUMBER: _builtins.int
     INPUTS_FIELD_NUMBER: _builtins.int
     DRAWS_FIELD_NUMBER: _builtins.int
+    CLEAN_FIELD_NUMBER: _builtins.int
     digest: _builtins.str
     """The pipeline's digest, the method of sampling and the revision of this file, joined by "+", so that votes of
     two versions are never added.
     """
+    clean: _builtins.bool
+    """Run each input once, with no noise, whatever its `draws`."""
     @_builtins.property
     def inputs(self) -> _containers.RepeatedCompositeFieldContainer[_input_pb2.Tensor]:
         """At most 256. With none, the call only asks whether this replica has the pipeline."""
@@ -44,10 +47,11 @@ class SampleRequest(_message.Message):
         digest: _builtins.str = ...,
         inputs: _abc.Iterable[_input_pb2.Tensor] | None = ...,
         draws: _abc.Iterable[_builtins.int] | None = ...,
+        clean: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["digest", b"digest", "draws", b"draws", "inputs", b"inputs"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["clean", b"clean", "digest", b"digest", "draws", b"draws", "inputs", b"inputs"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -65,7 +69,7 @@ class SampleResponse(_message.Message):
 
     @_builtins.property
     def draws(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
-        """Always the numbers requested."""
+        """The numbers requested, or 1 for each clean pass."""
 
     def __init__(
         self,

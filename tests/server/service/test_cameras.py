@@ -160,6 +160,28 @@ def test_a_region_is_certified_and_verified_from_the_command_line(folder, tmp_pa
     assert "another input" in other.output
 
 
+def test_a_label_that_the_noise_has_changed_is_pointed_out(tmp_path):
+    """Clipping lifts dark pixels under noise, so black is "blue" when clean and "red" when smoothed."""
+    folder = camera(tmp_path, [0, 1], bias="bias=[100,0]")
+    (data := tmp_path / "data").mkdir()
+    for colour in ("black", "white"):
+        Image.new("RGB", (4, 4), colour).save(data / f"{colour}.png")
+    with (
+        Server(ServerSettings((folder,), port=0, role="sensor")) as replica,
+        Server(ServerSettings((folder,), port=0, role="reasoning", sensors=replica.address)) as front,
+    ):
+        for where in ([folder], ["cam", "--server", front.address]):
+            _, black, note, white = run("certify", *where, data, "--radius", 1).splitlines()
+            assert black.split()[1] == white.split()[1] == "red"
+            assert note.startswith("  differs from the clean answer")
+            lines = run("certify", *where, data, "--radius", 1, "--json").splitlines()
+            assert [json.loads(line)["clean_label"] for line in lines] == ["blue", "red"]
+    assert "differs from the clean answer on 1 of 2 examples" in run("check", folder, data)
+    np.savez(tmp_path / "d.npz", images=np.zeros((3, 4, 4, 3), np.uint8))
+    found = json.loads(run("check", folder, tmp_path / "d.npz", "--json"))
+    assert (found["changed"], found["clean_accuracy"]) == (3, None)
+
+
 def test_stickers_paths_and_attacks_work_on_the_fitted_tensor(certifier):
     (x,) = regions(Frame(ROAD, "rgb"), [LEFT])
     for threat in (Threat(sticker=1), Threat(gain=(0.95, 1.05)), Threat(translate=1)):

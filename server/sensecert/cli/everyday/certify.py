@@ -9,12 +9,12 @@ from typing import Any
 import click
 
 from sensecert.cli import options, report
-from sensecert.cli.backend import open_backend
+from sensecert.cli.backend import Source, open_backend
 from sensecert.deadline import Stop
-from sensecert.errors import InvalidRequestError, StoppedError
+from sensecert.errors import InvalidRequestError, SensecertError, StoppedError
 from sensecert.progress import in_batches
 from sensecert.request import Request
-from sensecert.results import PipelineInfo
+from sensecert.results import Certificate, PipelineInfo
 from sensecert.threat import Threat
 
 
@@ -48,6 +48,8 @@ def certify(
 
     A pipeline with named inputs takes .npz files with an array for each name, or left=a.png,right=b.png.
 
+    A label that differs from the pipeline's answer without noise is pointed out.
+
     Abstaining is not an error. If a file cannot be used, it is named, the others are still certified, and the
     exit status is 1.
     """
@@ -62,14 +64,23 @@ def certify(
                 outcomes = source.certify_batch(batch, timeout=timeout, **vars(request))
             except (InvalidRequestError, StoppedError) as error:
                 outcomes = [error for _ in batch]
-            for name, outcome in zip(map(click.format_filename, batch), outcomes, strict=True):
+            for file, outcome in zip(batch, outcomes, strict=True):
+                name = click.format_filename(file)
                 if isinstance(outcome, Exception):
                     failed = True
                     report.failure(name, outcome, as_json=as_json and len(files) > 1)
                 else:
-                    rows.show(name, outcome)
+                    rows.show(name, outcome, _clean_label(source, file, outcome, timeout))
     if failed:
         raise SystemExit(1)
+
+
+def _clean_label(source: Source, file: Path, found: Certificate, timeout: float | None) -> str | None:
+    """None if there is no smoothed label to compare it with, or if it cannot be had."""
+    if found.label is not None and not found.query and not file.is_fifo():  # a pipe can be read only once
+        with suppress(SensecertError):
+            return source.clean_label(file, timeout=timeout)
+    return None
 
 
 def _bytes(info: PipelineInfo, timeout: float | None, file: Path) -> float:

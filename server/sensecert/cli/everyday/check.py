@@ -25,23 +25,28 @@ if TYPE_CHECKING:
 def check(pipeline: str, data: Path | None, examples: int, as_json: bool, **given: Any) -> None:
     """Load PIPELINE as a server would, and report its largest possible radius and its speed.
 
-    With labelled DATA, also compare its accuracy with and without noise, and name the sensors that the noise
-    makes useless.
+    With DATA, also say how often the noise changes the label, and name the sensors that it makes useless. If
+    DATA has labels, compare the accuracy with and without noise.
     """
     import numpy as np
 
     from sensecert.certifier import Certifier
     from sensecert.datasets import load_dataset
+    from sensecert.datasets.dataset import load_unlabelled
+    from sensecert.datasets.source import UnlabelledError
     from sensecert.onboarding.diagnosis import capacity, noise_effect
 
     request, effect = options.take(given, Request), None
     with Certifier(pipeline, **given) as certifier:
         found = capacity(certifier, request)
         if data:
-            info = certifier.pipeline.info
-            dataset = load_dataset(data, info.spec, info.classes, answers=info.spelling)
+            info, labelled = certifier.pipeline.info, True
+            try:
+                dataset = load_dataset(data, info.spec, info.classes, answers=info.spelling)
+            except UnlabelledError:
+                dataset, labelled = load_unlabelled(data, info.spec), False
             rows = np.random.default_rng(0).permutation(len(dataset))[:examples].tolist()
-            effect = noise_effect(certifier, dataset, rows)
+            effect = noise_effect(certifier, dataset, rows, labelled=labelled)
     if as_json:
         click.echo(
             json.dumps(vars(found) | (vars(effect) | {"collapsed": effect.collapsed} if effect else {}))
@@ -72,19 +77,27 @@ def _describe(found: "Capacity", request: Request) -> Iterator[str]:
     budget = f"{request.samples:,} samples at alpha {request.alpha:g}"
     radius = f"{round_down(found.max_radius)} ({found.max_radius / found.sigma:.2f} sigma)"
     yield f"largest radius  {radius}, with {budget}"
-    yield f"latency         about {found.seconds:,.2f} s for those; far less with --radius"
+    yield f"latency         about {_duration(found.seconds)} for a certificate; far less with --radius"
+
+
+def _duration(seconds: float) -> str:
+    if seconds < 120:
+        return f"{seconds:.2f} s"
+    return f"{seconds / 60:.0f} minutes" if seconds < 7200 else f"{seconds / 3600:,.1f} hours"
 
 
 def _describe_effect(effect: "NoiseEffect", found: "Capacity") -> Iterator[str]:
-    yield (
-        f"accuracy        {effect.clean_accuracy:.1%} clean and {effect.noisy_accuracy:.1%} under noise, "
-        f"on {effect.examples} examples"
-    )
-    if effect.clean_accuracy < 1.25 / (found.classes or effect.examples):
-        yield "                Near chance even without noise: check mean, std and the order of the atoms."
+    if effect.clean_accuracy is not None:
+        yield (
+            f"accuracy        {effect.clean_accuracy:.1%} clean and {effect.noisy_accuracy:.1%} under noise, "
+            f"on {effect.examples} examples"
+        )
+        if effect.clean_accuracy < 1.25 / (found.classes or effect.examples):
+            yield "                Near chance even without noise: check mean, std, channels and the atoms."
+    yield f"smoothed label  differs from the clean answer on {effect.changed} of {effect.examples} examples"
     for name in effect.collapsed:
         yield f"collapses       {name}: its votes under noise hardly follow its clean answers"
-    if effect.collapsed:
+    if effect.collapsed or effect.changed > effect.examples / 4:
         yield f"                Train with noise of sigma {found.sigma:g}, or lower sigma."
     else:
         yield f"noise           ruins no sensor's answers; {len(effect.kept)} judged on these examples"
