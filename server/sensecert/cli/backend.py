@@ -39,9 +39,8 @@ def open_backend(
         from sensecert.client import Client
 
         with Client(server, tls=tls_from(tls_ca, tls_cert, tls_key, wanted=tls)) as client:
-            methods = (client.certify, client.certify_batch, client.clean_label)
-            one, batch, clean = (partial(each, pipeline) for each in methods)
-            yield Source(one, batch, clean, _describe(client, pipeline))
+            one, batch = partial(client.certify, pipeline), partial(client.certify_batch, pipeline)
+            yield Source(one, batch, partial(client.clean_label, pipeline), _describe(client, pipeline))
     else:
         from sensecert.certifier import Certifier
 

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from sensecert.datasets.answers import separator_for
 from sensecert.datasets.source import Source, UnlabelledError
 from sensecert.errors import DatasetError, blaming
-from sensecert.inputs import Given, Tensor, read_one
+from sensecert.inputs import Given, read_one
 
 IDX_IMAGES = "*images?idx3?ubyte*"
 
@@ -58,7 +58,7 @@ def _idx_array(path: Path, axes: int) -> NDArray[np.uint8]:
     return np.frombuffer(content, np.uint8, offset=start).reshape(shape)
 
 
-def _rows(path: Path, key: str, data: NDArray[Any]) -> tuple[int, Callable[[int], Tensor | bytes]]:
+def _rows(path: Path, key: str, data: NDArray[Any]) -> tuple[int, Callable[[int], Given]]:
     """The number of examples in the array "images" or "inputs", and a function that reads one."""
     found = f"{path}: {key} is {data.dtype} {list(data.shape)}"
     if key == "images":

@@ -63,7 +63,9 @@ def input_for(model: Model, choices: Choices) -> tuple[InputTable, list[str]]:
     given = {
         key: value for key in ("shape", "range", "mean", "std", "resize") if (value := vars(choices)[key])
     }
-    keys = {"shape": declared} | geometry | values | given | ({"channels": channels} if channels else {})
+    keys: Keys = (
+        {"shape": declared} | geometry | values | given | ({"channels": channels} if channels else {})
+    )
     if not keys["shape"] or None in keys["shape"]:
         raise PipelineError(
             f"{model.path.name} does not fix its input's size; give one, such as --shape 3,224,224"

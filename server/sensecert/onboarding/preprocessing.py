@@ -57,7 +57,8 @@ def recipes(model: Model) -> Iterator[Recipe]:
             config = json.loads(read_text(file))
         except (InvalidRequestError, ValueError, RecursionError) as error:
             if file.name != "config.json":  # a name that anything may have
-                yield Recipe(file.name, *[partial(_refuse, f"it is not JSON: {error}")] * 2)
+                refuse = partial(_refuse, f"it is not JSON: {error}")
+                yield Recipe(file.name, refuse, refuse)
         else:
             yield from _in_config(file.name, config)
 

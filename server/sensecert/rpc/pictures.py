@@ -14,7 +14,7 @@ from sensecert.v1 import input_pb2
 Form = input_pb2.Input | input_pb2.NamedInput
 
 
-def pack_picture(x: Picture) -> dict[str, Any]:
+def pack_picture(x: Picture) -> Any:
     """Of a frame's region, only its own pixels are sent."""
     if isinstance(x, Region):
         whole = x.sheet.picture
@@ -25,7 +25,7 @@ def pack_picture(x: Picture) -> dict[str, Any]:
     return {"frame": {"width": width, "height": height, "channels": x.channels, "pixels": x.pixels.tobytes()}}
 
 
-def pack_box(x: Region) -> dict[str, Any]:
+def pack_box(x: Region) -> Any:
     return {"region": dict(zip(("left", "top", "right", "bottom"), x.box, strict=True))}
 
 

@@ -123,7 +123,7 @@ def pack_batch(pipeline: str, inputs: Sequence[Given], request: Request) -> Cert
     check_batch(len(inputs))
     sheet = worth_sharing(inputs)
     packed = (pack_box(x) if isinstance(x, Region) and x.sheet is sheet else pack_input(x) for x in inputs)
-    picture = sheet and pack_picture(sheet.picture)
+    picture = pack_picture(sheet.picture) if sheet else None
     return CertifyBatchRequest(pipeline=pipeline, inputs=packed, picture=picture, **pack(request))
 
 
