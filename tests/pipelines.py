@@ -96,3 +96,6 @@ class SimulatedSampler:
         for group in self.pipeline.groups:
             counts[group] = self.rng.multinomial(draws, self.probabilities[group])
         return Votes(counts, draws)
+
+    def count_votes_at(self, inputs, draws, stop):
+        return [self.count_votes(x, count, stop) for x, count in zip(inputs, draws, strict=True)]

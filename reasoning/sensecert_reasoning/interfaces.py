@@ -9,7 +9,7 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sensecert_reasoning.arrays import Bools, Floats, past_all
+from sensecert_reasoning.arrays import Bools, Floats, Ints, past_all
 from sensecert_reasoning.errors import RulesError, require_distinct
 from sensecert_reasoning.explanation import Explanation, Tension
 from sensecert_reasoning.regions.box import Bounds, Box, Margin
@@ -51,6 +51,10 @@ class Decider(ABC):
 
     def pooling(self, sensor: slice) -> Pooling | None:
         """The pools of a sensor that votes for just one of these atoms, if they can tighten a margin."""
+        return None
+
+    def owners(self) -> Ints | None:
+        """The class [n] of each sensed atom, if there is just one world for each, and no soft rule."""
         return None
 
     def could_prove(self, lowest: Region, highest: Region, centre: Floats) -> bool:

@@ -27,6 +27,7 @@ class _Limit(NamedTuple):
 
 
 _LIMIT: ContextVar[_Limit | None] = ContextVar("limit", default=None)
+_OVERRUNS = ContextVar("overruns", default=0)
 
 
 @contextmanager
@@ -48,7 +49,13 @@ def checkpoint() -> None:
     if (limit := _LIMIT.get()) is not None:
         limit.check()
         if time.monotonic() > limit.deadline and time.thread_time() > limit.grace:
+            _OVERRUNS.set(_OVERRUNS.get() + 1)
             raise OutOfTimeError("the time limit passed")
+
+
+def overruns() -> int:
+    """How often a limit has stopped this thread's work. If this has not grown, no result was hurried."""
+    return _OVERRUNS.get()
 
 
 def checking(items: Iterable[T]) -> Iterator[T]:

@@ -7,16 +7,15 @@ import numpy as np
 import torch
 from scipy.special import ndtr
 
-from sensecert.certification.confidence import split_alpha
 from sensecert.certification.evidence import Evidence
 from sensecert.certification.proof import Proof
+from sensecert.certification.splitting import among_sensors
 from sensecert.certifier import Certifier
 from sensecert.deadline import Stop
 from sensecert.errors import InvalidRequestError, as_invalid_request
 from sensecert.falsifying.targets import Guarantee
 from sensecert.inputs import Tensor
 from sensecert.request import Request
-from sensecert.sampling.votes import Votes
 from sensecert_export.logic.dl2 import THRESHOLD, losses
 from sensecert_reasoning.arrays import Floats
 from sensecert_reasoning.language.constraints import parse_constraints
@@ -51,11 +50,11 @@ class RuleHolds:
         self._sentence, self._atoms = constraints[0].sentence, tuple(atoms)
 
     def prove(self, certifier: Certifier, x: Tensor, request: Request) -> Guarantee:
-        pipeline, count = certifier.pipeline, len(self._atoms)
+        pipeline = certifier.pipeline
         if self._atoms != pipeline.atoms:
             raise InvalidRequestError(f"the rule needs the atoms of {pipeline.name}, all and in their order")
-        levels = split_alpha(request.alpha, np.ones((2, count), np.bool_), Votes.none(count), pipeline.groups)
         votes = certifier.sampler.count_votes(x, request.samples, Stop())
+        levels = (among_sensors(pipeline) * request.alpha).levels(votes)
         proof = _Satisfied(Evidence(pipeline, votes, levels), self._sentence, self._atoms)
         if not (holds := proof.truth_within(0.0)):
             return Guarantee(None if holds is None else BROKEN, 0.0, votes.draws)

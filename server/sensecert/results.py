@@ -161,7 +161,7 @@ class Certificate:
     marginal: Marginal | None  # the leader's, at the input itself; None if the pipeline decides by world
     marginal_at_radius: Marginal | None  # the leader's, for every input within the radius
     samples: int  # every draw that was counted
-    draws: int  # those behind `readings`; the others only chose how to split alpha
+    draws: int  # those behind `readings`
     readings: tuple[Reading, ...]
     sigma: float
     alpha: float

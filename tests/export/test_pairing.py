@@ -57,7 +57,7 @@ def test_no_input_within_the_radius_changes_the_label(tmp_path):
         normals, probits = rng.normal(size=(6, 2)), rng.normal(size=6)
         normals /= np.linalg.norm(normals, axis=1, keepdims=True)
         votes = Votes(draws * np.r_[[0.25] * 4, ndtr(probits)], draws)
-        proof = LabelProof.of(choice := Choice.of(pipeline), votes, choice.levels_for(votes, 0.001))
+        proof = LabelProof.of(choice := Choice.of(pipeline), votes, (choice.split() * 0.001).levels(votes))
         if (radius := proof.radius()) is not None:
             certified += 1
             angles = np.linspace(0, 2 * np.pi, 200)

@@ -7,7 +7,7 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sensecert_reasoning.arrays import Bools, Floats, cache_size, restore_infinities
+from sensecert_reasoning.arrays import Bools, Floats, Ints, cache_size, restore_infinities
 from sensecert_reasoning.explanation import Tension
 from sensecert_reasoning.interfaces import Decider
 from sensecert_reasoning.markov.bounds.cubes import Cube
@@ -54,6 +54,15 @@ class Decision(Decider):
             factors = Factors(model.oracle, sensor, classes, model.lead)
             self._poolings[span] = None if useless else factors.pooling(model.soft_total)
         return self._poolings[span]
+
+    def owners(self) -> Ints | None:
+        if (worlds := self._model.oracle.worlds) is None or worlds.penalty.any():
+            return None
+        sensed, classes = worlds.values[:, : self._model.sensed], worlds.values[:, self._atoms]
+        counts = (sensed.sum(axis=0), sensed.sum(axis=1), classes.sum(axis=1))
+        if not (all((each == 1).all() for each in counts) and classes.any(axis=0).all()):
+            return None
+        return np.asarray(classes.argmax(axis=1)[sensed.argmax(axis=0)])
 
     def _lead(self, label: int, rival: int, weights: Floats) -> Floats:
         return self._ratio(label, rival).at(weights)[0]

@@ -1,8 +1,9 @@
 """Several inputs under one request and one deadline."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
-from sensecert.certification.certify import certify
+from sensecert.certification.certify import certify, within_radius
+from sensecert.certification.draws import Draws
 from sensecert.deadline import Stop
 from sensecert.errors import InvalidRequestError, SensecertError, SensorError
 from sensecert.inputs import Given
@@ -11,15 +12,63 @@ from sensecert.request import Request
 from sensecert.results import Certificate
 from sensecert.sampling.votes import Sampler
 
+# The most inputs that are decoded at a time, and the most values in them.
+TOGETHER, TOGETHER_VALUES = 64, 1 << 22
+# An input with this many draws in a row fills the network's batches by itself.
+FILLS_BATCHES = 2048
+# A sensor that fails in a shared batch does not tell for which input, so each starts again alone. That is a
+# second chance for its votes, and gets this share of its alpha.
+RESTART = 0.01
+
+Result = Certificate | SensecertError
+
 
 def certify_batch(
     pipeline: Pipeline, sampler: Sampler, inputs: Sequence[Given], request: Request, stop: Stop
-) -> list[Certificate | SensecertError]:
-    """Each input's certificate, or what is wrong with that input. Each has the whole alpha."""
-    results: list[Certificate | SensecertError] = []
-    for given in inputs:
+) -> list[Result]:
+    """Each input's certificate, or what is wrong with that input. Each has the whole alpha.
+
+    A long batch is taken a few inputs at a time, and each few get their share of the time that is left.
+    """
+    one_run = request.radius is None and stop.remaining is None and request.samples >= FILLS_BATCHES
+    most = min(TOGETHER, max(1, TOGETHER_VALUES // pipeline.smoothing.size))
+    size = 1 if request.threat.edit or one_run else most
+    results: list[Result] = []
+    for first in range(0, len(inputs), size):
+        some = [inputs[index] for index in range(first, min(first + size, len(inputs)))]
+        its_stop = _part_of(stop, len(some) / (len(inputs) - first))
+        if len(some) > 1:
+            results += _together(pipeline, sampler, some, request, its_stop)
+            continue
         try:
-            results.append(certify(pipeline, sampler, given, request, stop))
+            results.append(certify(pipeline, sampler, some[0], request, its_stop))
         except (InvalidRequestError, SensorError) as error:
             results.append(error)
     return results
+
+
+def _together(
+    pipeline: Pipeline, sampler: Sampler, inputs: Sequence[Given], request: Request, stop: Stop
+) -> Iterator[Result]:
+    results: dict[int, Result] = {}
+    places: dict[Draws, int] = {}
+    for index, given in enumerate(inputs):
+        try:
+            places[Draws(pipeline, sampler, given, stop)] = index
+        except InvalidRequestError as error:
+            results[index] = error
+    try:
+        for draws, certificate in within_radius(list(places), request, 1 - RESTART) if places else ():
+            results[places[draws]] = certificate
+    except (InvalidRequestError, SensorError):
+        for index in sorted(set(places.values()) - results.keys()):
+            draws = Draws(pipeline, sampler, inputs[index], _part_of(stop, 1 / (len(inputs) - len(results))))
+            try:
+                results[index] = dict(within_radius([draws], request, RESTART))[draws]
+            except (InvalidRequestError, SensorError) as error:
+                results[index] = error
+    return (results[index] for index in range(len(inputs)))
+
+
+def _part_of(stop: Stop, share: float) -> Stop:
+    return stop if stop.remaining is None or share == 1 else stop.within(share * stop.remaining)

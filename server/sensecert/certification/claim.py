@@ -4,7 +4,7 @@ from typing import NamedTuple, Protocol, TypeVar
 
 from sensecert.certification.confidence import Levels
 from sensecert.certification.proof import Proof
-from sensecert.deadline import Stop
+from sensecert.certification.splitting import Split
 from sensecert.results import Abstention, Level, Marginal, RadiusExplanation
 from sensecert.sampling.votes import Votes
 
@@ -12,7 +12,7 @@ P = TypeVar("P", bound=Proof)
 
 
 class Budget(NamedTuple):
-    """The most that a request allows: the draws and the levels of its last look."""
+    """The most that a request allows: its draws, and the level that each end may get at its last look."""
 
     draws: int
     levels: Levels
@@ -31,8 +31,8 @@ class Findings(NamedTuple):
 
 
 class Claim(Protocol[P]):
-    def split_alpha(self, pilot: Votes, alpha: float) -> Levels:
-        """Share `alpha` among the ends of all intervals, mostly those that a proof will probably use."""
+    def split(self) -> Split:
+        """Share an alpha of 1 among the sensors, mostly those that a proof will use."""
 
     def prove(self, votes: Votes, levels: Levels) -> P: ...
 
@@ -42,5 +42,5 @@ class Claim(Protocol[P]):
     def within_reach(self, proof: P, radius: float, budget: Budget) -> bool:
         """Whether the whole budget could still prove `radius`. It decides only when sampling stops."""
 
-    def findings(self, proof: P, budget: Budget, stop: Stop, *, out_of_time: bool) -> Findings:
-        """`out_of_time` says that the deadline cut the sampling short."""
+    def findings(self, proof: P, budget: Budget, *, hurried: bool, out_of_time: bool) -> Findings:
+        """`hurried` says that the caller has set a time limit, and `out_of_time` that it cut the sampling."""

@@ -1,8 +1,10 @@
 """Confidence intervals from votes. They hold at the same time, by the union bound over their ends."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
+from itertools import cycle, islice, repeat, starmap
 from typing import NamedTuple
 
 import numpy as np
@@ -13,19 +15,11 @@ from sensecert_reasoning import Pool
 from sensecert_reasoning.arrays import Bools, Floats
 from sensecert_reasoning.timing import checkpoint
 
-# The share of alpha for ends that the expected proof does not use. It keeps every interval valid, so that
-# the label may still be chosen on the draws that bound it.
-SPARE = 0.01
-# In a categorical sensor, a lower end for the leader already bounds every rival from above. The rivals'
-# own upper ends are tighter only when their votes scatter, so together they count as this much of one end.
-RIVALS = 0.1
-# Some atoms need both bounds: the lower against some rival classes, the upper against others. Each such
-# bound matters to few rivals, so together they get at most this fraction of the other needed bounds' alpha.
-TWO_SIDED = 0.25
 # Ends move outward by this much, relative, to cover rounding.
 SLACK = 1e-12
 # The time limit is checked after computing this many bounds, which takes a few milliseconds.
-BATCH = 2048
+BATCH = 256
+KEPT_ENDS = 8192  # early looks ask for the same few bounds again and again
 
 
 @dataclass(frozen=True)
@@ -60,35 +54,8 @@ class Intervals(NamedTuple):
     high: Floats
 
 
-def split_alpha(
-    alpha: float, needed: Bools, pilot: Votes, groups: Sequence[slice], chief: Sequence[int] = ()
-) -> Levels:
-    """Split `alpha` among all ends, favouring the `needed` ones: [2, atoms], low ends first.
-
-    The `chief` atoms, the classes' own, matter against every rival, so they get at least half.
-    `needed` and `pilot` must not depend on the draws that these levels will bound.
-    """
-    shares = np.array(needed, dtype=np.float64)
-    low, high = shares
-    for group in groups:
-        leader = group.start + int(pilot.counts[group].argmax())
-        if low[leader] and pilot.draws:
-            rivals = np.arange(group.start, group.stop) != leader
-            high[group][rivals] *= RIVALS / rivals.sum()
-    both = needed.all(axis=0)
-    if both.any() and (others := shares[:, ~both].sum()):
-        shares[:, both] *= min(1, TWO_SIDED * others / shares[:, both].sum())
-    if own := shares[:, list(chief)].sum():
-        shares[:, list(chief)] *= max(1, shares.sum() / own - 1)
-    shares += SPARE * max(shares.sum(), 1) / shares.size
-    shares *= alpha * (1 - SLACK) / shares.sum()
-    return Levels(low, high)
-
-
 def clopper_pearson(votes: Votes, levels: Levels) -> Intervals:
-    low = _lower_end(votes.counts, votes.draws, levels.low)
-    high = 1 - _lower_end(votes.draws - votes.counts, votes.draws, levels.high)
-    return Intervals(low, np.minimum(np.nextafter(high, 2), 1))
+    return Intervals(_ends(lower_end, votes, levels.low), _ends(upper_end, votes, levels.high))
 
 
 def confidence_intervals(votes: Votes, levels: Levels, soft: Bools) -> Intervals:
@@ -118,17 +85,31 @@ def share_out(intervals: Intervals, groups: Sequence[slice]) -> Intervals:
     return Intervals(intervals.low, np.maximum(high, intervals.low))
 
 
-def _lower_end(counts: Floats, draws: int, level: Floats) -> Floats:
-    if np.ndim(counts) == 1 and len(counts) > BATCH:
-        checkpoint()
-        halves = zip(np.array_split(counts, 2), np.array_split(level, 2), strict=True)
-        return np.concatenate([_lower_end(part, draws, its_level) for part, its_level in halves])
+def _ends(end: Callable[[float, int, float], float], votes: Votes, levels: Floats) -> Floats:
+    counts, ends = votes.counts.ravel().tolist(), list[float]()
+    asked = zip(counts, repeat(votes.draws), cycle(levels.tolist()))
+    for first in range(0, len(counts), BATCH):
+        if first:
+            checkpoint()
+        ends.extend(starmap(end, islice(asked, BATCH)))
+    return np.array(ends, np.float64).reshape(votes.counts.shape)
+
+
+@lru_cache(KEPT_ENDS)
+def upper_end(count: float, draws: int, level: float) -> float:
+    return min(math.nextafter(1 - lower_end(draws - count, draws, level), 2), 1.0)
+
+
+@lru_cache(KEPT_ENDS)
+def lower_end(count: float, draws: int, level: float) -> float:
+    """The probability at which `count` votes or more have the chance `level`, rounded down."""
+    if count <= 0:
+        return 0.0
     # At a level above one half, the bound would lie past the observed frequency.
-    a, b, level = np.maximum(counts, SLACK), draws - counts + 1, np.minimum(level, 0.5) * (1 - 1e-6)
-    end = np.where(counts > 0, betaincinv(a, b, level * (1 - 1e-6)) * (1 - SLACK), 0.0)
+    a, b, level = max(count, SLACK), draws - count + 1, min(level, 0.5) * (1 - 1e-6)
+    end, step = float(betaincinv(a, b, level * (1 - 1e-6))) * (1 - SLACK), 1e-9
     # SciPy's inverse can miss by far more than rounding (as at 1,000 votes in millions), so each end is
     # checked against the forward function, and moved out until it passes.
-    step = 1e-9
-    while (missed := betainc(a, b, end) > level).any():
-        end, step = np.where(missed, end * (1 - step), end), min(2 * step, 0.5)
-    return np.fmax(end, 0.0)
+    while betainc(a, b, end) > level:
+        end, step = end * (1 - step), min(2 * step, 0.5)
+    return end if end > 0 else 0.0

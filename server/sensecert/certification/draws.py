@@ -1,4 +1,4 @@
-"""One request's draws, with their count and their time."""
+"""One input's draws, with their count and their time."""
 
 import time
 from collections.abc import Iterator, Sequence
@@ -12,27 +12,45 @@ from sensecert.results import Timings
 from sensecert.sampling.votes import Sampler, Votes
 
 
+class Clock:
+    """The time spent on one input, though others take turns with it. Its blocks may be nested."""
+
+    def __init__(self) -> None:
+        self.seconds, self._depth = 0.0, 0
+
+    def __enter__(self) -> None:
+        self._depth += 1
+        if self._depth == 1:
+            self._started = time.perf_counter()
+
+    def __exit__(self, *_: object) -> None:
+        self._depth -= 1
+        if not self._depth:
+            self.seconds += time.perf_counter() - self._started
+
+    def add(self, seconds: float) -> None:
+        """Count time that has just passed, unless a block is counting it."""
+        self.seconds += 0.0 if self._depth else seconds
+
+
 class Draws:
     """A deadline ends the draws and sets `out_of_time`. Only cancellation raises `StoppedError`."""
 
     def __init__(self, pipeline: Pipeline, sampler: Sampler, given: Given, stop: Stop) -> None:
-        self._started = time.perf_counter()
-        self.pipeline, self.sampler, self.stop = pipeline, sampler, stop
+        self.pipeline, self.sampler, self.stop, self.clock = pipeline, sampler, stop, Clock()
         self.count, self.seconds, self.out_of_time = 0, 0.0, False
         self.x: Tensor | None = None  # stays None if the deadline passes before an image is decoded
-        with self.until_deadline():
-            self.x = pipeline.input.decode(given, stop)
-        self.input_digest = "" if self.x is None else digest_of(self.x)
-        self._decoding = time.perf_counter() - self._started
+        with self.clock:
+            with self.until_deadline():
+                self.x = pipeline.input.decode(given, stop)
+            self.input_digest = "" if self.x is None else digest_of(self.x)
+        self._decoding = self.clock.seconds
 
-    def take(self, count: int) -> Votes:
-        """Votes on `count` fresh draws, or on none if time runs out, since a partial count may be biased."""
-        votes = Votes.none(len(self.pipeline.atoms))
-        with self.sampling():
-            if count and self.x is not None and not self.out_of_time:
-                votes = self.sampler.count_votes(self.x, count, self.stop)
-        self.count += votes.draws
-        return votes
+    def credit(self, count: int, seconds: float) -> None:
+        """Note its part of the draws and of the time of a round that it may have shared with others."""
+        self.count += count
+        self.seconds += seconds
+        self.clock.add(seconds)
 
     def take_at(self, inputs: Sequence[Tensor], counts: Sequence[int]) -> list[Votes]:
         """Votes on so many fresh draws around each of some other inputs. Empty if time runs out."""
@@ -60,16 +78,7 @@ class Draws:
                 raise
             self.out_of_time = True
 
-    def has_time_for(self, count: int) -> bool:
-        """Whether `count` more draws would fit before the deadline even at a quarter of the pace so far."""
-        return (left := self.stop.remaining) is None or 4 * count * self.seconds / self.count < left
-
-    def leave(self, seconds: float) -> None:
-        """Stop drawing this long before the deadline, but give up no more than half of the time left."""
-        if left := self.stop.remaining:
-            self.stop = self.stop.within(max(left - seconds, left / 2))
-
     def timings(self) -> Timings:
-        """The request's time so far. What went on neither decoding nor drawing counts as reasoning."""
-        rest = time.perf_counter() - self._started - self._decoding - self.seconds
+        """The input's time so far. What went on neither decoding nor drawing counts as reasoning."""
+        rest = max(self.clock.seconds - self._decoding - self.seconds, 0.0)
         return Timings(self._decoding, self.seconds, rest)

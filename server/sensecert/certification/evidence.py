@@ -12,9 +12,10 @@ from sensecert.certification.confidence import (
     SLACK,
     Intervals,
     Levels,
-    clopper_pearson,
     confidence_intervals,
+    lower_end,
     share_out,
+    upper_end,
 )
 from sensecert.request import MAX_SAMPLES
 from sensecert.results import Reading
@@ -68,6 +69,10 @@ class Evidence:
         high = np.minimum(own[1], pooling.totals(self.intervals.high) + SLACK)
         return self.smoothing.probits(*share_out(Intervals(low, high), [slice(None)]))
 
+    def pool_low(self, pool: Pool) -> float:
+        """The lower bound on one pool's probability that `pooled` starts from."""
+        return max(self._pools.get(pool, (0.0, 1.0))[0], self.intervals.low[list(pool)].sum() - SLACK, 0.0)
+
     def readings(self) -> tuple[Reading, ...]:
         columns = (self.votes.counts, *self.intervals, self.levels.low, self.levels.high)
         return tuple(map(Reading, self._sensing.atoms, *(column.tolist() for column in columns)))
@@ -82,15 +87,15 @@ class Evidence:
     @cached_property
     def _pools(self) -> dict[Pool, tuple[float, float]]:
         """A draw votes for at most one of a pool's atoms, so their total is binomial too."""
-        if not (pools := self.levels.pools):
-            return {}
-        votes = Votes(np.array(list(map(self._count, pools))), self.votes.draws)
-        low, high = clopper_pearson(votes, Levels(*np.transpose(list(pools.values()))))
-        return dict(zip(pools, zip(low.tolist(), high.tolist(), strict=True), strict=True))
+        draws, counts = self.votes.draws, map(self._count, self.levels.pools)
+        return {
+            pool: (lower_end(count, draws, ends.item(0)), upper_end(count, draws, ends.item(1)))
+            for (pool, ends), count in zip(self.levels.pools.items(), counts, strict=True)
+        }
 
     def _count(self, pool: Pool) -> float:
         # Only the votes that a forecast supposes can exceed the draws.
-        return min(float(self.votes.counts[list(pool)].sum()), float(self.votes.draws))
+        return float(min(sum(map(self.votes.counts.item, pool)), self.votes.draws))
 
 
 def miscounted(sensing: Sensing, votes: Votes) -> str | None:

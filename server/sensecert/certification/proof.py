@@ -41,6 +41,10 @@ class Proof(ABC):
         """The steps of the decimal grid in one unit of radius."""
         return 10.0 ** (5 - min(0, math.floor(math.log10(self.evidence.smoothing.sigma))))
 
+    def draws_needed(self, radius: float) -> float:
+        """A guess at the draws in all that would prove `radius`. It decides only who draws first."""
+        return self.evidence.votes.draws
+
     def rehearse(self) -> None:
         """Do a small part of the work of reporting, so that it can be timed."""
         self.holds(0.0)
@@ -75,3 +79,10 @@ class Proof(ABC):
                 else:
                     bad, below, above, moved = trial, value, above / (2 if moved < 0 else 1), -1
         return max(proved, good / steps)
+
+    def _on_grid(self, limit: float, proved: float) -> float | None:
+        """`radius`, for a proof that knows in closed form the `limit` at which its lead ends."""
+        if not self.holds(proved):
+            return None
+        top = math.floor(min(limit, self.evidence.smoothing.max_radius) * self.steps)
+        return max(filter(self.holds, (proved, (top - 1) / self.steps, top / self.steps)))

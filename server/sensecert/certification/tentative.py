@@ -15,9 +15,9 @@ CLASSES_TRIED = 12
 
 
 def tentative_proof(pipeline: Pipeline, votes: Votes) -> Proof:
-    """The same votes choose how alpha is split, so this proves nothing."""
+    """What the votes would prove at a lenient alpha."""
     claim = claim_for(pipeline, Request())
-    proof: Proof = claim.prove(votes, claim.split_alpha(votes, ALPHA))
+    proof: Proof = claim.prove(votes, (claim.split() * ALPHA).levels(votes))
     return proof
 
 

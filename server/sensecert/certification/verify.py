@@ -24,7 +24,7 @@ from sensecert.results import Certificate
 def faults_in(certificate: Certificate, pipeline: Pipeline, x: Tensor | None = None) -> list[str]:
     """What `certificate` claims that its own counts do not prove. Empty if it is valid.
 
-    This cannot tell whether the counts came from honest draws, or whether alpha was split before them.
+    This cannot tell whether the counts came from honest draws, or whether alpha was split by the rule.
     Some claims can be checked only on the decoded input `x`. Without it, `unchecked_in` names them.
     """
     c = certificate
@@ -58,7 +58,8 @@ def _faults_along_path(c: Certificate, pipeline: Pipeline, x: Tensor | None) -> 
     except InvalidRequestError as error:
         yield f"its threat does not fit this pipeline: {error}"
         return
-    yield from path.unproved(c, pipeline, claim_for(pipeline, Request(query=c.query)), edits)
+    thorough = Request(samples=1, query=c.query)  # every ball has that many
+    yield from path.unproved(c, pipeline, claim_for(pipeline, thorough), edits)
 
 
 def _faults_within_radius(c: Certificate, pipeline: Pipeline) -> list[str]:

@@ -1,15 +1,12 @@
 """What a certificate's votes prove under other rules, or against another attacker.
 
-Each row has the whole of the certificate's alpha, so it holds with probability 1 - alpha on its own. How it
-splits alpha may depend on the certificate's split, which the pilot chose, but never on the counted votes.
+Each row has the whole of the certificate's alpha, so it holds with probability 1 - alpha on its own.
 """
 
 import math
 from collections.abc import Sequence
 from fractions import Fraction
 from functools import partial
-
-import numpy as np
 
 from sensecert.certification.confidence import Levels
 from sensecert.certification.evidence import Evidence, unpack
@@ -21,7 +18,6 @@ from sensecert.evaluation.rule_groups import ablations
 from sensecert.evaluation.variants import Variant, Verdict
 from sensecert.pipeline.load import Pipeline
 from sensecert.results import Certificate
-from sensecert.sampling.votes import Votes
 from sensecert.threat import EVERY_SENSOR, Threat
 
 
@@ -47,12 +43,8 @@ def _proved(pipeline: Pipeline, threat: Threat, c: Certificate, levels: Levels |
 
 
 def _with_other_rules(pipeline: Pipeline, c: Certificate) -> Verdict:
-    """Other rules make a marginal need other interval ends, so a split that favoured one class is redone."""
-    spent, levels = {reading.atom: reading.alpha_low for reading in c.readings}, None
-    on_classes = np.array([spent.get(name, 0.0) for name in pipeline.classes])
-    if not (pipeline.decides_by_world or c.query) and (on_classes == on_classes.max()).sum() == 1:
-        pilot = Votes(
-            np.array([*spent.values()]), 1
-        )  # it is not stored, so the split that it chose stands in
-        levels = Choice.of(pipeline).levels_for(pilot, alpha_of(c), int(on_classes.argmax()))
+    """Other rules make a marginal depend on other sensors, so alpha is split again."""
+    levels = None
+    if not (pipeline.decides_by_world or c.query):
+        levels = (Choice.of(pipeline).split() * alpha_of(c)).levels(unpack(c.readings, c.draws)[0])
     return _proved(pipeline, EVERY_SENSOR, c, levels)

@@ -1,7 +1,6 @@
 """Plain randomised smoothing on a certificate's votes, to compare the rules with. It needs no pipeline files.
 
-It has the whole of the certificate's alpha, so it holds with probability 1 - alpha on its own. How it splits
-alpha may depend on the certificate's split, which the pilot chose, but never on the counted votes.
+It has the whole of the certificate's alpha, so it holds with probability 1 - alpha on its own.
 """
 
 import math
@@ -10,12 +9,11 @@ from itertools import accumulate, chain, pairwise
 
 import numpy as np
 
-from sensecert.certification.confidence import Levels, split_alpha
 from sensecert.certification.evidence import Evidence, unpack
 from sensecert.certification.proof import Proof
+from sensecert.certification.splitting import among_sensors
 from sensecert.evaluation.variants import ALONE, WITHOUT_RULES, Variant, Verdict
 from sensecert.results import Certificate, PipelineInfo
-from sensecert.sampling.votes import Votes
 from sensecert.smoothing.gaussian import Gaussian
 
 _EVEN = -1  # the rival of an atom that is voted on alone: a probit of 0
@@ -35,7 +33,7 @@ def baseline(info: PipelineInfo) -> dict[str, Variant]:
 
 
 def alpha_of(certificate: Certificate) -> float:
-    """The alpha of the look at which sampling stopped. It is less than `alpha` if there were other looks."""
+    """At most the alpha of the look at which sampling stopped, which shares `alpha` with any other looks."""
     return math.fsum(each.alpha_low + each.alpha_high for each in certificate.readings + certificate.pools)
 
 
@@ -57,8 +55,9 @@ class _Plain:
 
     def __call__(self, certificate: Certificate) -> Verdict:
         readings = [reading for reading in certificate.readings if reading.atom in self._index]
-        votes, spent = unpack(readings, certificate.draws)
-        evidence = Evidence(self, votes, self._levels(spent, alpha_of(certificate)), certificate.method)
+        votes, _ = unpack(readings, certificate.draws)
+        levels = (among_sensors(self) * alpha_of(certificate)).levels(votes)
+        evidence = Evidence(self, votes, levels, certificate.method)
         counts, pairs = np.append(votes.counts, votes.draws / 2), []
         for choice in self._choices:
             options = choice if len(choice) > 1 else [_EVEN, *choice]
@@ -66,17 +65,6 @@ class _Plain:
             pairs += [(leader, rival) for rival in options if rival != leader]
         true = {self.atoms[leader]: None for leader, _ in pairs if leader != _EVEN}
         return Verdict.of(_StaysAhead(evidence, self._write(list(true)), pairs))
-
-    def _levels(self, spent: Levels, alpha: float) -> Levels:
-        """A favoured atom needs its own lower bound, and the upper bound of each of its rivals."""
-        needed, decided = np.array([spent.low >= spent.high, spent.high >= spent.low]), False
-        for choice in self._choices:
-            if len(choice) > 1:
-                favoured = spent.low[choice] == spent.low[choice].max()
-                needed[:, choice] = favoured, favoured.sum() - favoured > 0
-                decided |= favoured.sum() == 1
-        # The pilot is not stored, so the split that it chose stands in for its votes.
-        return split_alpha(alpha, needed, Votes(spent.low, int(decided)), self.groups)
 
 
 class _StaysAhead(Proof):

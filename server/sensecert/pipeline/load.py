@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import groupby
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -130,6 +131,11 @@ class Pipeline:
     def leader_without_votes(self) -> int:
         """The most likely class when every sensor is undecided."""
         return int(self.decision.marginals(self.trust.weights(np.zeros(len(self.atoms)))).argmax())
+
+    @cached_property
+    def plans(self) -> dict[object, Any]:
+        """What certification has worked out for its latest requests. It goes when the pipeline does."""
+        return {}
 
     @cached_property
     def info(self) -> PipelineInfo:

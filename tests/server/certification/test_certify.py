@@ -89,7 +89,7 @@ def test_a_deadline_that_strikes_at_the_worst_moment_keeps_the_guarantee(plane):
 
     class Adversary(SimulatedSampler):
         def count_votes(self, x, draws, stop):
-            if self.seen and self.seen[1:] and lucky(sum(self.seen[2:], self.seen[1])):
+            if self.seen and lucky(sum(self.seen[1:], self.seen[0])):
                 raise StoppedError("the deadline passed")
             self.seen.append(super().count_votes(x, draws, stop))
             return self.seen[-1]

@@ -5,9 +5,9 @@ import pytest
 from scipy.special import ndtr, ndtri
 from scipy.stats import binom
 
-from sensecert.certification.confidence import Levels, clopper_pearson, share_out, split_alpha
+from sensecert.certification.confidence import Levels, clopper_pearson, share_out
 from sensecert.certification.proof import Proof
-from sensecert.certification.stopping import plan_looks
+from sensecert.certification.rounds.looks import plan_looks
 from sensecert.request import Request
 from sensecert.sampling.votes import Votes
 from sensecert.smoothing.gaussian import Gaussian
@@ -31,31 +31,15 @@ def test_each_end_leaves_its_level_in_the_tail_and_no_more(draws, level):
     assert (intervals.low[0], intervals.high[-1]) == (0, 1)
 
 
-def test_alpha_is_never_overspent_and_every_end_gets_some():
-    rng = np.random.default_rng(0)
-    for _ in range(200):
-        needed = rng.random((2, 12)) < rng.random()
-        levels = split_alpha(
-            0.01, needed, Votes(rng.integers(0, 9, 12), 8), [slice(0, 5), slice(5, 7)], range(5)
-        )
-        assert 0.00999 < levels.low.sum() + levels.high.sum() <= 0.01
-        assert min(levels.low.min(), levels.high.min()) > 0
-
-
-def test_many_atoms_that_are_needed_at_both_ends_leave_most_of_alpha_to_the_others():
-    needed = np.ones((2, 100), dtype=np.bool_)
-    needed[1, :4] = False
-    assert split_alpha(0.01, needed, Votes.none(100), []).low[:4].sum() == pytest.approx(0.008, rel=0.02)
-
-
 @pytest.mark.parametrize("samples", [1, 99, 100, 5000, 10_000_000])
-@pytest.mark.parametrize("radius", [None, 1.0])
+@pytest.mark.parametrize("radius", [None, 0.0, 1.0, 30.0])
 @pytest.mark.parametrize("has_deadline", [False, True])
 def test_looks_share_alpha_and_end_at_the_budget(samples, radius, has_deadline):
-    plan = plan_looks(Request(samples, radius=radius), Gaussian(0.5, 1), has_deadline=has_deadline)
-    assert sum(look.share for look in plan.looks) == pytest.approx(1, abs=1e-14)
-    assert plan.pilot + plan.looks[-1].draws == samples
-    assert (np.diff([0, *(look.draws for look in plan.looks)]) > 0).all()
+    looks = plan_looks(Request(samples, radius=radius), Gaussian(0.5, 1), 0.001, has_deadline=has_deadline)
+    assert sum(look.share for look in looks) == pytest.approx(1, abs=1e-14)
+    assert min(look.share for look in looks) > 0
+    assert looks[-1].draws == samples
+    assert (np.diff([0, *(look.draws for look in looks)]) > 0).all()
 
 
 def test_a_leaders_lower_end_caps_its_rivals_but_not_other_sensors():

@@ -39,7 +39,7 @@ def clock(monkeypatch):
     for module in (timing, deadline.stop):
         monkeypatch.setattr(module, "time", clock)
     clock.perf_counter = clock.thread_time
-    monkeypatch.setattr("sensecert.certification.pacing.time", clock)
+    monkeypatch.setattr("sensecert.certification.rounds.pacing.time", clock)
     monkeypatch.setattr("sensecert.certification.draws.time", clock)
     return clock
 

@@ -11,7 +11,7 @@ from sensecert import Certifier, Client, Threat
 from sensecert.certification.certify import certify
 from sensecert.certification.claim import Budget
 from sensecert.certification.label.choice import Choice
-from sensecert.certification.label.forecast import likely_levels, within_reach
+from sensecert.certification.label.forecast import within_reach
 from sensecert.certification.label.proof import LabelProof
 from sensecert.certification.verify import faults_in
 from sensecert.cli.report import Rows
@@ -107,7 +107,7 @@ def winners(choice, probabilities):
 def exact_proof(choice, truth, threat=Threat()):  # noqa: B008
     """With so many draws that the intervals hide no error in the bound."""
     votes = Votes(truth * 1e9, 10**9)
-    return LabelProof.of(choice, votes, choice.levels_for(votes, 0.5), threat)
+    return LabelProof.of(choice, votes, (choice.split() * 0.5).levels(votes), threat)
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -213,8 +213,8 @@ def test_a_level_with_an_unknown_atom_is_refused_at_load(tmp_path):
 def test_a_radius_that_pooling_would_prove_is_not_given_up(tmp_path, seed):
     pipeline, truth = random_hierarchy(tmp_path, np.random.default_rng(seed))
     sampler, choice = SimulatedSampler(pipeline, truth, seed), Choice.of(pipeline)
-    levels = likely_levels(choice, sampler.count_votes(None, 16, None), 0.001)
-    best = LabelProof.of(choice, Votes(truth * 100_000, 100_000), levels).radius()
+    split, full = choice.split() * 0.001, Votes(truth * 100_000, 100_000)
+    levels, best = split.most, LabelProof.of(choice, full, split.levels(full)).radius()
     for draws in (20, 200, 2000):
         proof = LabelProof.of(choice, sampler.count_votes(None, draws, None), levels)
         assert best is None or within_reach(proof, best, Budget(100_000, levels))

@@ -8,7 +8,7 @@ from sensecert.certification.claim import Budget
 from sensecert.certification.confidence import Levels, clopper_pearson
 from sensecert.certification.forecasting import HOPE
 from sensecert.certification.label.choice import Choice
-from sensecert.certification.label.forecast import likely_levels, within_reach
+from sensecert.certification.label.forecast import within_reach
 from sensecert.certification.label.proof import LabelProof
 from sensecert.deadline import Stop
 from sensecert.pipeline.load import load_pipeline
@@ -51,7 +51,7 @@ def test_random_rules_grant_what_a_full_run_proves_and_refuse_far_more_early(tmp
 def test_no_plausible_truth_proves_a_radius_that_is_out_of_reach(tmp_path, seed):
     pipeline, truth, threat = random_pipeline(tmp_path, seed)
     sampler, rng = SimulatedSampler(pipeline, truth, seed), np.random.default_rng(seed)
-    levels = likely_levels(Choice.of(pipeline), sampler.count_votes(None, 16, None), 0.001)
+    levels = (Choice.of(pipeline).split() * 0.001).most
     votes = sampler.count_votes(None, int(rng.choice([30, 300])), None)
     hope = np.full(len(truth), HOPE)
     plausible, (group,) = clopper_pearson(votes, Levels(hope, hope)), pipeline.groups
@@ -93,14 +93,8 @@ def test_many_tied_classes_are_refused_together(tmp_path):
     assert runner(pipeline, [1 / 100] * 100 + [0.5])(radius=2 * SIGMA).samples < 1000
 
 
-def test_a_pilot_that_favours_the_wrong_class_leaves_alpha_for_the_right_one(tmp_path):
+def test_a_narrow_lead_is_proved_whichever_class_the_first_votes_favour(tmp_path):
     pipeline = load_pipeline(halfspace(tmp_path))
-    unsure, sure = (
-        likely_levels(Choice.of(pipeline), Votes(np.array([n, 9.0 - n]), 9), 0.001) for n in (5, 9)
-    )
-    assert unsure.low[1] > 0.0002
-    assert sure.low[0] > 0.0009
-    assert max(levels.low.sum() + levels.high.sum() for levels in (unsure, sure)) <= 0.001
     predict = runner(pipeline, [0.445, 0.555], samples=2000, radius=0.0)
     assert sum(predict().label is None for _ in range(100)) <= 20
 

@@ -6,12 +6,12 @@ from functools import cached_property
 import numpy as np
 from scipy.special import ndtri
 
-from sensecert.certification.confidence import Levels, split_alpha
+from sensecert.certification.splitting import Split, among_pools, among_sensors
 from sensecert.errors import as_invalid_request
 from sensecert.pipeline.load import Pipeline
 from sensecert.sampling.votes import Votes
 from sensecert_reasoning import Decider, Pooling
-from sensecert_reasoning.arrays import Floats
+from sensecert_reasoning.arrays import Floats, Ints
 
 # The share of a choice's alpha that goes to its pools, if it has any.
 POOLED = 0.5
@@ -56,28 +56,22 @@ class Choice:
             return self.pipeline.leader_without_votes
         return int(self.decision.marginals(estimated_weights(self.pipeline, votes)).argmax())
 
-    def levels_for(self, pilot: Votes, alpha: float, label: int | None = None) -> Levels:
-        """Split `alpha` in favour of the interval ends that prove `label`, by default the pilot's."""
-        pipeline, needed = self.pipeline, np.tile(self.pipeline.trust.scale > 0, (2, 1))
-        if not pilot.draws:
-            return split_alpha(alpha, needed, pilot, pipeline.groups, self.sensed)
-        label = self.most_likely(pilot) if label is None else label
-        needed &= self.decision.sides(label)
-        levels = split_alpha(alpha, needed, pilot, pipeline.groups, self.sensed)
+    @cached_property
+    def owners(self) -> Ints | None:
+        """The class of each atom, if a class's weight is just the sum of some of one sensor's odds."""
+        pipeline, trust = self.pipeline, self.pipeline.trust
+        at_its_word = ((trust.scale == 1) & (trust.floor == 0) & (trust.ceiling == 1)).all()
+        if not (at_its_word and pipeline.groups == [slice(0, len(pipeline.atoms))]):
+            return None
+        owners = self.decision.owners()
+        return owners if owners is None or len(owners) == len(self.names) or self.poolings else None
+
+    def split(self) -> Split:
+        """Share an alpha of 1. An atom that no lead of the first class depends on is in no lead at all."""
+        pipeline = self.pipeline
+        used = np.logical_or(*self.decision.sides(0)) & (pipeline.trust.scale > 0)
+        split = among_sensors(pipeline, used, self.sensed)
         if not self.poolings:
-            return levels
-        each = alpha * POOLED / len(self.poolings)
-        return sum((_pooled(p, pilot, each, label) for p in self.poolings), levels * (1 - POOLED))
-
-
-def _pooled(pooling: Pooling, pilot: Votes, alpha: float, label: int) -> Levels:
-    """Split `alpha` among pools, as if they were a sensor's atoms. A pool of one atom is that atom."""
-    own, votes = pooling.owners == label, Votes(pooling.totals(pilot.counts), pilot.draws)
-    split = split_alpha(alpha, np.stack([own, ~own]), votes, [slice(0, len(own))])
-    atoms, pools = np.zeros((2, len(pilot.counts))), {}
-    for pool, ends in zip(pooling.pools, np.column_stack([split.low, split.high]), strict=True):
-        if len(pool) > 1:
-            pools[pool] = ends
-        else:
-            atoms[:, pool[0]] = ends
-    return Levels(atoms[0], atoms[1], pools)
+            return split
+        pooled = (among_pools(pipeline, each.pools) * (POOLED / len(self.poolings)) for each in self.poolings)
+        return sum(pooled, split * (1 - POOLED))

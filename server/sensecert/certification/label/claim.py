@@ -6,20 +6,24 @@ left, and claims nothing that it did not finish.
 
 from sensecert.certification.claim import Budget, Findings
 from sensecert.certification.confidence import Levels
+from sensecert.certification.evidence import Evidence
 from sensecert.certification.label import forecast
 from sensecert.certification.label.choice import Choice
+from sensecert.certification.label.plurality import proof_of
 from sensecert.certification.label.proof import LabelProof
 from sensecert.certification.proof import Proof
-from sensecert.deadline import Stop
+from sensecert.certification.splitting import Split
 from sensecert.pipeline.load import Pipeline
 from sensecert.request import Request
 from sensecert.results import Level
 from sensecert.sampling.votes import Votes
-from sensecert.threat import Threat
+from sensecert.threat import EVERY_SENSOR, Threat
 from sensecert_reasoning.timing import attempt
 
 # The share of alpha for all the levels together. It costs the label less than 0.01 sigma of a full radius.
 FOR_LEVELS = 0.1
+# From this many draws, the time that a looser and quicker proof would save no longer counts.
+THOROUGH = 4000
 
 
 class LabelClaim:
@@ -30,16 +34,17 @@ class LabelClaim:
         self.request, self.choice = request, Choice.of(pipeline, request.query)
         self.hierarchy = Choice.levels_of(pipeline, request.query)
 
-    def split_alpha(self, pilot: Votes, alpha: float) -> Levels:
-        levels = forecast.likely_levels(self.choice, pilot, alpha)
-        if not self.hierarchy:
-            return levels
-        each = alpha * FOR_LEVELS / len(self.hierarchy)
-        others = (forecast.likely_levels(choice, pilot, each) for choice in self.hierarchy.values())
-        return sum(others, levels * (1 - FOR_LEVELS))
+    def split(self) -> Split:
+        if not (choices := self.hierarchy.values()):
+            return self.choice.split()
+        others = (choice.split() * (FOR_LEVELS / len(choices)) for choice in choices)
+        return sum(others, self.choice.split() * (1 - FOR_LEVELS))
 
     def prove(self, votes: Votes, levels: Levels) -> LabelProof:
-        return LabelProof.of(self.choice, votes, levels, self.request.threat)
+        request, evidence = self.request, Evidence(self.choice.pipeline, votes, levels)
+        if request.threat != EVERY_SENSOR:
+            return LabelProof(self.choice, evidence, request.threat)
+        return proof_of(self.choice, evidence, thorough=votes.draws >= min(THOROUGH, request.samples))
 
     def at_levels(self, proof: LabelProof) -> list[Proof]:
         return [proof.about(choice) for choice in self.hierarchy.values()]
@@ -51,22 +56,21 @@ class LabelClaim:
             for level in map(proof.about, self.hierarchy.values())
         )
 
-    def findings(self, proof: LabelProof, budget: Budget, stop: Stop, *, out_of_time: bool) -> Findings:
+    def findings(self, proof: LabelProof, budget: Budget, *, hurried: bool, out_of_time: bool) -> Findings:
         request, abstention, explanation = self.request, None, None
-        hurried, levels = stop.remaining is not None, []
-        with stop.reasoning(), attempt(0.9):  # the rest of the time is for returning
-            radius, settled = _prove_radius(proof, request.radius, hurried=hurried)
-            for name, choice in self.hierarchy.items():
-                levels.append(_level(name, proof, choice, request.radius, hurried=hurried))
-            with attempt(0.5 if request.explain or radius is None else 1):
-                marginal, marginal_at_radius = proof.marginals([0.0, radius or 0.0])
-            if radius is None:
-                if late := out_of_time or not settled:
-                    budget = Budget(proof.evidence.votes.draws, proof.evidence.levels)
-                abstention = forecast.explain_abstention(proof, budget, out_of_time=late)
-            if request.explain:
-                with attempt():
-                    explanation = proof.explanation(radius or 0.0)
+        levels = []
+        radius, settled = _prove_radius(proof, request.radius, hurried=hurried)
+        for name, choice in self.hierarchy.items():
+            levels.append(_level(name, proof, choice, request.radius, hurried=hurried))
+        with attempt(0.5 if request.explain or radius is None else 1):
+            marginal, marginal_at_radius = proof.marginals([0.0, radius or 0.0])
+        if radius is None:
+            if late := out_of_time or not settled:
+                budget = Budget(proof.evidence.votes.draws, proof.evidence.levels)
+            abstention = forecast.explain_abstention(proof, budget, out_of_time=late)
+        if request.explain:
+            with attempt():
+                explanation = proof.explanation(radius or 0.0)
         return Findings(radius, marginal, marginal_at_radius, abstention, explanation, levels=tuple(levels))
 
 

@@ -1,20 +1,16 @@
 """What more draws would probably show. Forecasts steer work and explain abstentions; they claim nothing."""
 
-from collections import Counter
 from collections.abc import Iterator
-from functools import partial, reduce
-from operator import add
+from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import ndtri
 
 from sensecert.certification.claim import Budget
 from sensecert.certification.confidence import Levels, clopper_pearson
 from sensecert.certification.forecasting import abstention, plausible
 from sensecert.certification.label.choice import Choice, estimated_weights
 from sensecert.certification.label.proof import LabelProof
-from sensecert.certification.stopping import plan_looks
 from sensecert.pipeline.load import Pipeline
 from sensecert.request import Request
 from sensecert.results import Abstention
@@ -25,36 +21,12 @@ from sensecert_reasoning.timing import checking
 
 SURE = 20.0  # the weight (log-odds) of a sensor that is as good as certain
 TRIAL_CELLS = 100_000  # limits (atoms tried) x (all atoms) in `_expected`; untried atoms count as false
-TRUTHS = 32  # posterior samples of the sensors' probabilities, to see which classes may lead
-FEW_TRUTHS, MANY_ATOMS = 8, 250  # each sample costs a pass over all atoms
-CLEAR = 0.99  # if a unanimous pilot makes one class this likely, alpha is split for that class alone
-CONTENDERS = 4  # the most classes that alpha is split for
-
-
-def likely_levels(choice: Choice, pilot: Votes, alpha: float) -> Levels:
-    """Split `alpha` for each class that may turn out to lead, by how likely the pilot makes that."""
-    pipeline = choice.pipeline
-    if not pilot.draws:
-        return choice.levels_for(pilot, alpha)
-    if not (pilot.counts % pilot.draws).any():
-        chances = choice.decision.marginals(estimated_weights(pipeline, pilot))
-        if chances.max() > CLEAR:
-            return choice.levels_for(pilot, alpha, int(chances.argmax()))
-    counts = pilot.counts.clip(0, pilot.draws)
-    shape = (FEW_TRUTHS if len(counts) > MANY_ATOMS else TRUTHS, len(counts))
-    truths = np.random.default_rng(0).beta(counts + 0.5, pilot.draws - counts + 0.5, shape)
-    leaders = choice.decision.marginals(pipeline.trust.weights(ndtri(truths))).argmax(axis=1)
-    wins = dict(Counter(leaders.tolist()).most_common(CONTENDERS))
-    each = [
-        choice.levels_for(Votes(truths[leaders == label].mean(axis=0), 1), alpha, label)
-        * (count / sum(wins.values()))
-        for label, count in wins.items()
-    ]
-    return reduce(add, each)
 
 
 def within_reach(proof: LabelProof, radius: float, budget: Budget) -> bool:
     """False only if no plausible truth would let the budget prove `radius`, whichever class it makes lead."""
+    if (known := proof.could_reach(radius, budget)) is not None:
+        return known
     votes = proof.evidence.votes
     if _suppose(proof, votes.counts / votes.draws, *budget).holds(radius):
         return True
@@ -82,11 +54,9 @@ def explain_abstention(proof: LabelProof, budget: Budget, *, out_of_time: bool) 
 
 def ceiling(pipeline: Pipeline, label: int, request: Request) -> float:
     """The radius that unanimous votes for a class would prove."""
-    plan = plan_looks(request, pipeline.smoothing, has_deadline=False)
     choice = Choice.of(pipeline)
-    unanimous = _unanimous(choice, label, _expected(choice, label))
-    pilot, votes = (Votes(unanimous * draws, draws) for draws in (plan.pilot, plan.looks[-1].draws))
-    return LabelProof.of(choice, votes, likely_levels(choice, pilot, request.alpha)).radius() or 0.0
+    votes = Votes(_unanimous(choice, label, _expected(choice, label)) * request.samples, request.samples)
+    return LabelProof.of(choice, votes, (choice.split() * request.alpha).levels(votes)).radius() or 0.0
 
 
 def _could_prove(proof: LabelProof, seen: Votes, radius: float, budget: Budget) -> bool:
@@ -146,4 +116,4 @@ def _unanimous(choice: Choice, label: int, otherwise: ArrayLike) -> Floats:
 
 def _suppose(proof: LabelProof, frequencies: Floats, draws: int, levels: Levels) -> LabelProof:
     """The proof that `draws` votes with these frequencies would give."""
-    return LabelProof.of(proof.choice, Votes(frequencies * draws, draws), levels, proof.threat)
+    return proof.given(Votes(frequencies * draws, draws), levels)

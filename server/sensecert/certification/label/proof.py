@@ -6,6 +6,7 @@ from textwrap import shorten
 import numpy as np
 from numpy.typing import ArrayLike
 
+from sensecert.certification.claim import Budget
 from sensecert.certification.confidence import Levels
 from sensecert.certification.evidence import Evidence
 from sensecert.certification.label.choice import Choice, estimated_weights
@@ -22,10 +23,11 @@ class LabelProof(Proof):
 
     def __init__(self, choice: Choice, evidence: Evidence, threat: Threat = EVERY_SENSOR) -> None:
         self.choice, self.pipeline, self.threat = choice, choice.pipeline, threat
-        self.leader = choice.most_likely(evidence.votes)
+        self.leader = self._most_likely(evidence.votes)
         super().__init__(evidence, choice.names[self.leader])
         self._margins: dict[float, Margin] = {}
         self._leads: dict[float, float] = {}
+        self._others: dict[Choice, LabelProof] = {}
 
     @staticmethod
     def of(choice: Choice, votes: Votes, levels: Levels, threat: Threat = EVERY_SENSOR) -> "LabelProof":
@@ -33,7 +35,23 @@ class LabelProof(Proof):
 
     def about(self, choice: Choice) -> "LabelProof":
         """What the same evidence proves about another choice."""
+        if choice not in self._others:
+            self._others[choice] = self._about(choice)
+        return self._others[choice]
+
+    def given(self, votes: Votes, levels: Levels) -> "LabelProof":
+        """What other votes would prove about the same choice."""
+        return LabelProof.of(self.choice, votes, levels, self.threat)
+
+    def could_reach(self, radius: float, budget: Budget) -> bool | None:
+        """Whether any plausible truth would let the budget prove `radius`, if a closed form can tell."""
+        return None
+
+    def _about(self, choice: Choice) -> "LabelProof":
         return LabelProof(choice, self.evidence, self.threat)
+
+    def _most_likely(self, votes: Votes) -> int:
+        return self.choice.most_likely(votes)
 
     def box(self, radius: ArrayLike) -> Region:
         """Bounds on every sensor's weight, for all inputs within `radius`."""

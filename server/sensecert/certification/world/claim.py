@@ -4,9 +4,9 @@ from sensecert.certification.claim import Budget, Findings
 from sensecert.certification.confidence import Levels
 from sensecert.certification.evidence import Evidence
 from sensecert.certification.proof import Proof
+from sensecert.certification.splitting import Split
 from sensecert.certification.world import forecast
 from sensecert.certification.world.proof import WorldProof, moving_atoms
-from sensecert.deadline import Stop
 from sensecert.pipeline.load import Pipeline
 from sensecert.request import Request
 from sensecert.sampling.votes import Votes
@@ -21,8 +21,8 @@ class WorldClaim:
         self.pipeline, self.request = pipeline, request
         self.deciding = pipeline.deciding.asking(request.query)
 
-    def split_alpha(self, pilot: Votes, alpha: float) -> Levels:
-        return forecast.likely_levels(self.pipeline, self.deciding, pilot, alpha)
+    def split(self) -> Split:
+        return forecast.split(self.pipeline)
 
     def prove(self, votes: Votes, levels: Levels) -> WorldProof:
         evidence = Evidence(self.pipeline, votes, levels)
@@ -34,17 +34,16 @@ class WorldClaim:
     def within_reach(self, proof: WorldProof, radius: float, budget: Budget) -> bool:
         return forecast.within_reach(proof, radius, budget)
 
-    def findings(self, proof: WorldProof, budget: Budget, stop: Stop, *, out_of_time: bool) -> Findings:
+    def findings(self, proof: WorldProof, budget: Budget, *, hurried: bool, out_of_time: bool) -> Findings:
         radius, settled, requested = None, False, self.request.radius
         abstention = explanation = None
-        with stop.reasoning(), attempt(0.9):  # the rest of the time is for returning
-            with attempt():
-                radius, settled = proof.radius(requested if requested and proof.holds(requested) else 0), True
-            if self.request.explain and settled:
-                explanation = proof.explanation()
-            if radius is None:
-                if late := out_of_time or not settled:
-                    budget = Budget(proof.evidence.votes.draws, proof.evidence.levels)
-                abstention = forecast.explain_abstention(proof, budget, out_of_time=late)
+        with attempt():
+            radius, settled = proof.radius(requested if requested and proof.holds(requested) else 0), True
+        if self.request.explain and settled:
+            explanation = proof.explanation()
+        if radius is None:
+            if late := out_of_time or not settled:
+                budget = Budget(proof.evidence.votes.draws, proof.evidence.levels)
+            abstention = forecast.explain_abstention(proof, budget, out_of_time=late)
         answer = None if radius is None else self.deciding.answer_of(proof.world)
         return Findings(radius, None, None, abstention, explanation, answer)

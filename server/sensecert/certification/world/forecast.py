@@ -6,12 +6,11 @@ import numpy as np
 from scipy.special import ndtri
 
 from sensecert.certification.claim import Budget
-from sensecert.certification.confidence import SLACK, Levels
+from sensecert.certification.confidence import Levels
 from sensecert.certification.evidence import Evidence
 from sensecert.certification.forecasting import abstention, plausible
-from sensecert.certification.stopping import plan_looks
-from sensecert.certification.world.proof import WorldProof, best_world, favourites
-from sensecert.pipeline.deciding import Deciding
+from sensecert.certification.splitting import Split, among_sensors
+from sensecert.certification.world.proof import WorldProof, favourites
 from sensecert.pipeline.load import Pipeline
 from sensecert.request import MAX_SAMPLES, Request
 from sensecert.results import Abstention
@@ -19,25 +18,12 @@ from sensecert.sampling.votes import Votes
 from sensecert_reasoning import World
 from sensecert_reasoning.arrays import Floats
 
-# Shares of alpha, beside 1 for an end that the proof uses of an atom with votes both for and against it.
-SURE = 0.2  # of an atom on which the pilot was unanimous
-UNSEEN = 0.02  # of one that a categorical sensor never chose, which its leader's lower end bounds too
-UNUSED = 0.02  # times the share of the atom's other end; the best world may yet change
+# A world's nearest rival differs in a few parts, and a rival's own upper end counts in each of those.
+RIVALS = 0.3
 
 
-def likely_levels(pipeline: Pipeline, deciding: Deciding, pilot: Votes, alpha: float) -> Levels:
-    """Split `alpha` in favour of the ends that the pilot's best world needs, most of all in contested parts.
-
-    A proof uses the lower ends of that world's true atoms, and the upper ends of its false ones.
-    """
-    shares = np.ones((2, len(pipeline.atoms)))
-    if pilot.draws:
-        true = best_world(deciding, pilot).values[: len(pipeline.atoms)]
-        weight = np.where((pilot.counts > 0) & (pilot.counts < pilot.draws), 1, SURE)
-        for group in pipeline.groups:
-            weight[group][pilot.counts[group] == 0] = UNSEEN
-        shares = np.where([true, ~true], 1, UNUSED) * weight
-    return Levels(*(shares * (alpha * (1 - SLACK) / shares.sum())))
+def split(pipeline: Pipeline) -> Split:
+    return among_sensors(pipeline, pipeline.trust.scale > 0, rivals=RIVALS)
 
 
 def within_reach(proof: WorldProof, radius: float, budget: Budget) -> bool:
@@ -71,10 +57,8 @@ def explain_abstention(proof: WorldProof, budget: Budget, *, out_of_time: bool) 
 
 def ceiling(pipeline: Pipeline, request: Request) -> float:
     """The radius that unanimous votes for one world would prove."""
-    plan, deciding = plan_looks(request, pipeline.smoothing, has_deadline=False), pipeline.deciding
-    unanimous = _unanimous(pipeline, deciding.undecided)
-    pilot, votes = (Votes(unanimous * draws, draws) for draws in (plan.pilot, plan.looks[-1].draws))
-    levels = likely_levels(pipeline, deciding, pilot, request.alpha)
+    votes = Votes(_unanimous(pipeline, pipeline.deciding.undecided) * request.samples, request.samples)
+    levels = (split(pipeline) * request.alpha).levels(votes)
     return WorldProof(pipeline, Evidence(pipeline, votes, levels)).radius() or 0.0
 
 

@@ -77,10 +77,7 @@ class WorldProof(Proof):
 
     def radius(self, proved: float = 0.0) -> float | None:
         """The lead is known in closed form, so this needs no search."""
-        if not self.holds(proved):
-            return None
-        top = math.floor(min(self.lead(0.0), self.evidence.smoothing.max_radius) * self.steps)
-        return max(filter(self.holds, (proved, (top - 1) / self.steps, top / self.steps)))
+        return self._on_grid(self.lead(0.0), proved)
 
     def explanation(self) -> RadiusExplanation:
         _, witness, rival, replaced = self.standing

@@ -1,0 +1,1 @@
+"""Sampling in rounds, for one input or many, until each has its answer."""

@@ -1,0 +1,79 @@
+"""What all the inputs under one request share: the claim, the looks, and what equal votes show."""
+
+from functools import cached_property, lru_cache
+from typing import Any
+
+import numpy as np
+
+from sensecert.certification.claim import Budget, Claim, Findings
+from sensecert.certification.confidence import Levels
+from sensecert.certification.proof import Proof
+from sensecert.certification.rounds.looks import plan_looks
+from sensecert.certification.splitting import Split
+from sensecert.pipeline.load import Pipeline
+from sensecert.request import Request
+from sensecert.results import Reading
+from sensecert.sampling.votes import Votes
+from sensecert_reasoning.timing import overruns
+
+KEPT_READINGS = 8192  # in all the outcomes that one plan remembers
+
+
+class Plan:
+    """The `split` of an alpha of 1 and the looks are settled before any draw. Threads may share a plan."""
+
+    def __init__(
+        self, pipeline: Pipeline, request: Request, claim: Claim[Any], split: Split, *, has_deadline: bool
+    ) -> None:
+        self.request, self.claim, self.has_deadline = request, claim, has_deadline
+        split *= request.alpha
+        looks = plan_looks(request, pipeline.smoothing, split.least, has_deadline=has_deadline)
+        self.looks = [look.draws for look in looks]
+        self._splits = {0: split * looks[0].share} | {look.draws: split * look.share for look in looks}
+        self.budget = Budget(request.samples, self._splits[request.samples].most)
+        self._kept = lru_cache(1 + KEPT_READINGS // len(pipeline.atoms))(self._from_bytes)
+
+    def outcome(self, votes: Votes) -> "Outcome":
+        """Of the votes at a look, or of none. Most are unanimous, and those are worked out only once."""
+        if (votes.counts * (votes.draws - votes.counts)).any():
+            return self._outcome(votes)
+        return self._kept(votes.counts.astype(np.float64).tobytes(), votes.draws)
+
+    def _from_bytes(self, counts: bytes, draws: int) -> "Outcome":
+        return self._outcome(Votes(np.frombuffer(counts), draws))
+
+    def _outcome(self, votes: Votes) -> "Outcome":
+        return Outcome(self, votes, self._splits[votes.draws].levels(votes))
+
+
+class Outcome:
+    """What the votes at one look show. It depends on nothing else about the input."""
+
+    def __init__(self, plan: Plan, votes: Votes, levels: Levels) -> None:
+        self._plan, self.votes = plan, votes
+        self.proof: Proof = plan.claim.prove(votes, levels)
+        self._findings: dict[bool, Findings] = {}
+
+    def draws_needed(self, radius: float) -> float | None:
+        """A forecast of the draws that would prove `radius`. None once it is proved or out of reach."""
+        claim, proof = self._plan.claim, self.proof
+        if proof.holds(radius) or not claim.within_reach(proof, radius, self._plan.budget):
+            return None
+        levels = (level for level in claim.at_levels(proof) if not level.holds(radius))
+        return min(each.draws_needed(radius) for each in (proof, *levels))
+
+    def findings(self, *, out_of_time: bool) -> Findings:
+        """Those that a time limit has cut short are not remembered."""
+        if (found := self._findings.get(out_of_time)) is None:
+            plan, before = self._plan, overruns()
+            found = plan.claim.findings(
+                self.proof, plan.budget, hurried=plan.has_deadline, out_of_time=out_of_time
+            )
+            if overruns() == before:
+                self._findings[out_of_time] = found
+        return found
+
+    @cached_property
+    def readings(self) -> tuple[tuple[Reading, ...], tuple[Reading, ...]]:
+        """Of the atoms, and of the pools."""
+        return self.proof.evidence.readings(), self.proof.evidence.pool_readings()
