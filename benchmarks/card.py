@@ -21,7 +21,7 @@ RADII = (0, 0.25, 0.5, 0.75, 1, 1.25, 1.5)
 def digit_by_digit(certificate: Certificate) -> Verdict:
     """The least of the digits' plain radii.
 
-    It errs in the baseline's favour: every digit gets the whole alpha, pays for no pilot, and takes the
+    It errs in the baseline's favour: every digit gets the whole alpha, and takes the
     better of two bounds, against all its rivals together and against the runner-up.
     """
     votes = np.reshape([reading.votes for reading in certificate.readings], (-1, 10))

@@ -754,7 +754,7 @@ class Certificate(_message.Message):
     samples: _builtins.int
     """Every draw that was counted."""
     draws: _builtins.int
-    """The draws behind `readings`. The others only chose how to split alpha."""
+    """The draws behind `readings`. Any others were drawn around edits, or had no time to be used."""
     sigma: _builtins.float
     """The standard deviation of the noise."""
     alpha: _builtins.float

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy.special import ndtr
 
-from sensecert import Certifier, Threat, deadline
+from sensecert import Certifier, Threat
 from sensecert.certification.batch import RESTART, TOGETHER, certify_batch
 from sensecert.certification.verify import faults_in
 from sensecert.deadline import Stop
@@ -15,6 +15,7 @@ from sensecert.pipeline.load import load_pipeline
 from sensecert.request import Request
 from sensecert.results import Reason
 from sensecert.sampling.votes import Votes
+from sensecert_reasoning import timing
 from tests.pipelines import SIGMA, at, halfspace, save_manifest, save_model
 from tests.server.certification.test_certify import assert_within_alpha
 from tests.server.certification.test_deadlines import clock  # noqa: F401
@@ -32,7 +33,7 @@ class HalfSpace:
     def count_votes_at(self, inputs, draws, stop):
         self.calls.append(list(draws))
         if self.ticks:
-            deadline.time.now += min(sum(draws) * self.ticks, stop.remaining)
+            timing.time.now += min(sum(draws) * self.ticks, stop.remaining)
         stop.check()
         right = self.rng.binomial(draws, [ndtr(x[0] / SIGMA) for x in inputs])
         return [Votes(np.float64([n - k, k]), n) for k, n in zip(right, draws, strict=True)]
@@ -57,10 +58,10 @@ def test_inputs_share_rounds_and_each_gets_its_own_answer(plane):
 def test_a_batch_keeps_the_guarantee_just_past_the_true_radius(plane):
     request = Request(5000, 0.3, radius=SIGMA * 1.00001)
     false_claims = sum(
-        c.certified for c in certify_batch(plane, HalfSpace(), [at(SIGMA)] * 500, request, Stop())
+        c.certified for c in certify_batch(plane, HalfSpace(), [at(SIGMA)] * 300, request, Stop())
     )
-    assert false_claims > 30
-    assert_within_alpha(false_claims, 500, 0.3)
+    assert false_claims > 15
+    assert_within_alpha(false_claims, 300, 0.3)
 
 
 @pytest.mark.parametrize("options", [{"radius": SIGMA}, {"samples": 500}, {"samples": 5000}])

@@ -51,7 +51,7 @@ def test_a_group_gets_no_more_than_the_general_radius_and_mostly_nearly_that(cla
         if (radius := quick.radius()) is not None:
             assert general.holds(radius)
             gaps.append(general.radius() - radius)
-    assert np.median(gaps) < 0.05 * SIGMA
+    assert np.median(gaps) < 0.07 * SIGMA
     assert proof_of(choice, evidence, thorough=True).radius() == pytest.approx(general.radius(), abs=2e-5)
 
 

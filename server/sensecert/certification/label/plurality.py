@@ -11,7 +11,7 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from sensecert.certification.claim import Budget
-from sensecert.certification.confidence import Levels, lower_end
+from sensecert.certification.confidence import Levels, lower_end, upper_end
 from sensecert.certification.evidence import Evidence
 from sensecert.certification.forecasting import HOPE
 from sensecert.certification.label.choice import Choice
@@ -23,6 +23,7 @@ from sensecert_reasoning.arrays import Ints
 from sensecert_reasoning.timing import attempt
 
 ROOM = 1e-7  # given up of each lead, which is far more than the rounding here or in the general proof
+WIDTH = 5  # about how many sigmas an interval's end lies from its centre, times the root of the draws
 ROUNDING = 1e-10  # of a marginal, relative
 
 
@@ -55,9 +56,9 @@ class _Plurality(LabelProof):
         """The gap between what the votes suggest and what they prove narrows as the root of the draws."""
         draws, (first, second) = self.evidence.votes.draws, self._counts
         suggested = (ndtri((first + 0.5) / (draws + 1)) - ndtri((second + 0.5) / (draws + 1))) / 2
-        room = float(suggested) - radius / self.pipeline.sigma
         # Votes that suggest too small a radius may yet be unlucky, and the fewer they are the likelier.
-        return draws + (2 * 3.5 / max(room, 0.0, 1 / math.sqrt(draws) / 4) / 2) ** 2 * 2.5
+        room = max(float(suggested) - radius / self.pipeline.sigma, 0.25 / math.sqrt(draws))
+        return draws + (WIDTH / room) ** 2
 
     @cached_property
     def _counts(self) -> list[float]:
@@ -65,12 +66,13 @@ class _Plurality(LabelProof):
         counts: list[float] = np.bincount(self._owners, self.evidence.votes.counts).tolist()
         return sorted(counts, reverse=True)[:2]
 
-    @property
-    def _plausible(self) -> tuple[float, float]:
-        """The most that the first class plausibly has, and the least that its strongest rival then has."""
-        draws, (first, second) = self.evidence.votes.draws, self._counts
-        most = 1 - lower_end(draws - first, draws, HOPE)
-        return most, max(lower_end(second, draws, HOPE), (1 - most) / (len(self.choice.names) - 1))
+    def _at_best(self, budget: Budget) -> tuple[float, float]:
+        """The probits that the budget might prove of the first class, from below, and of its nearest rival."""
+        seen, (first, second) = self.evidence.votes.draws, self._counts
+        most = upper_end(first, seen, HOPE)
+        least = max(lower_end(second, seen, HOPE), (1 - most) / (len(self.choice.names) - 1))
+        draws, level = budget.draws, float(budget.levels.low.max())
+        return ndtri(lower_end(most * draws, draws, level)), ndtri(upper_end(least * draws, draws, level))
 
 
 class _OfAtoms(_Plurality):
@@ -95,10 +97,8 @@ class _OfAtoms(_Plurality):
         ]
 
     def could_reach(self, radius: float, budget: Budget) -> bool:
-        (draws, levels), (most, least) = budget, self._plausible
-        level = levels.low.item(self._atom)
-        low, high = lower_end(most * draws, draws, level), 1 - lower_end((1 - least) * draws, draws, level)
-        return bool(ndtri(low) - ndtri(high) > 2 * radius / self.pipeline.sigma)
+        ours, theirs = self._at_best(budget)
+        return ours - theirs > 2 * radius / self.pipeline.sigma
 
     @cached_property
     def _atom(self) -> int:
@@ -124,7 +124,6 @@ class _OfPools(_Plurality):
 
     def radius(self, proved: float = 0.0) -> float | None:
         """The quick bound comes first, so that a deadline in the thorough search loses little."""
-        found = None
         if not self._thorough:
             return super().radius(proved)
         found = _OfPools(self.choice, self.evidence, self._owners, False).radius()
@@ -135,10 +134,8 @@ class _OfPools(_Plurality):
     def could_reach(self, radius: float, budget: Budget) -> bool | None:
         if self._thorough:
             return None
-        (draws, levels), (most, least), sigmas = budget, self._plausible, radius / self.pipeline.sigma
-        low = lower_end(most * draws, draws, levels.low.max())
-        ours, theirs = _chance(ndtri(low) - sigmas), _chance(ndtri(least) + sigmas)
-        return ours > theirs * (1 - ours)
+        (low, high), sigmas = self._at_best(budget), radius / self.pipeline.sigma
+        return _chance(low - sigmas) > _chance(high + sigmas) * _chance(sigmas - low)
 
     def _quick_lead(self, radius: float) -> float:
         sigmas, (pool, atoms) = radius / self.pipeline.sigma, self._lows
