@@ -67,7 +67,7 @@ class _Plurality(LabelProof):
         return sorted(counts, reverse=True)[:2]
 
     def _at_best(self, budget: Budget) -> tuple[float, float]:
-        """The probits that the budget might prove of the first class, from below, and of its nearest rival."""
+        """The best bounds that the budget might put on the probits of the first class and of its rival."""
         seen, (first, second) = self.evidence.votes.draws, self._counts
         most = upper_end(first, seen, HOPE)
         least = max(lower_end(second, seen, HOPE), (1 - most) / (len(self.choice.names) - 1))
