@@ -1,6 +1,5 @@
 """What a set of votes proves about the answer of the most probable world."""
 
-import math
 from collections.abc import Iterator
 
 import numpy as np
