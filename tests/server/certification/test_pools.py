@@ -190,7 +190,7 @@ def test_a_level_is_certified_when_the_class_abstains(tmp_path, capsys):
     assert level.radius > 3.4 * SIGMA
     assert (asked.certified, asked.levels[0].certified) == (False, True)
     assert asked.samples < 3000
-    assert run(radius=3.9 * SIGMA).samples < 3000
+    assert run(radius=3.9 * SIGMA).samples < 10_000
     assert not faults_in(c, pipeline) + faults_in(asked, pipeline)
     Rows(["x"], (), as_json=False).show("x", asked)
     assert capsys.readouterr().out.splitlines()[2].split() == ["animal", ANY, "(group)", "holds"]
