@@ -155,9 +155,13 @@ def _hub_geometry(config: Config) -> Keys:
     if whole and not crop:
         return keys | {"size": [sides["height"], sides["width"]]}
     square = whole and sides["height"] == sides["width"]
-    if "crop_pct" in config or not (crop and (square or sides.keys() == {"shortest_edge"})):
+    if crop and not processor.startswith((*SQUARE, *SHORTER)):  # several add a margin of their own
+        raise ValueError(f"sensecert does not know how the processor {processor:.100} crops")
+    if not (crop and (square or sides.keys() == {"shortest_edge"})):
         raise ValueError(f"size is {size!r:.100}, which does not show how pictures are resized")
     kept = [crop["height"], crop["width"]] if isinstance(crop, dict) else [crop, crop]
+    if max(kept) > cropping["resize_to"]:
+        raise ValueError("it crops more than it has, and so pads pictures")
     return keys | cropping | {"size": kept, "resize": "stretch" if square else "crop"}
 
 

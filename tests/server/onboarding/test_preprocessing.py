@@ -16,6 +16,7 @@ from tests.pipelines import save_model
 MEAN, STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
 HUB = {"do_normalize": True, "do_resize": True, "image_mean": MEAN, "image_std": STD, "resample": 3}
 RESNET = HUB | {"feature_extractor_type": "ConvNextFeatureExtractor", "crop_pct": 0.875, "size": 224}
+CLIP = HUB | {"image_processor_type": "CLIPImageProcessor", "size": {"shortest_edge": 72}, "crop_size": 64}
 TIMM = {"input_size": [3, 224, 224], "interpolation": "bicubic", "crop_pct": 0.95, "mean": MEAN, "std": STD}
 
 
@@ -42,7 +43,7 @@ def table(path, **choices):
         ({"pretrained_cfg": TIMM}, 224, ("crop", 235, "even")),
         ({"pretrained_cfg": TIMM | {"crop_mode": "squash"}}, 224, ("stretch", 235, "even")),
         (HUB | {"size": {"height": 64, "width": 64}}, 64, ("stretch", 0, "even")),
-        (HUB | {"size": {"shortest_edge": 72}, "crop_size": 64}, 64, ("crop", 72, "down")),
+        (CLIP, 64, ("crop", 72, "down")),
     ],
 )
 def test_a_file_beside_the_model_gives_its_preprocessing(tmp_path, config, side, framing):
@@ -79,6 +80,8 @@ def test_the_users_choices_win_and_the_rest_follows_them(tmp_path):
         ({"do_resize": True, "size": 224}, {}, "it has no 'image_mean'"),
         ({"mean": [104, 117, 123], "std": 1}, {}, "does not say what range"),
         (RESNET, {"shape": (3, 100, 200)}, "is for 224 x 224 pixels"),
+        (CLIP | {"image_processor_type": "LevitImageProcessor"}, {}, "how the processor Levit"),
+        (CLIP | {"crop_size": 80}, {}, "pads pictures"),
         ("{", {}, "is not JSON"),
         (None, {"shape": (3, 4, 4), "mean": (104.0, 117.0, 123.0)}, "give --range"),
     ],
