@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
+from sensecert.certification import unasked
 from sensecert.certification.claim import Claim
 from sensecert.certification.draws import Draws
 from sensecert.certification.issuing import issued
@@ -34,9 +35,10 @@ def certify(pipeline: Pipeline, sampler: Sampler, given: Given, request: Request
     draws, edit = Draws(pipeline, sampler, given, stop), request.threat.edit
     if not edit:
         return dict(within_radius([draws], request))[draws]
-    with draws.clock:
+    certificate = None
+    with draws.clock, draws.until_deadline():  # only compiling a query can run out of time here
         certificate = against_sticker(draws, request) if edit == "sticker" else _along_path(draws, request)
-    return issued(certificate, draws)
+    return issued(certificate or unasked.abstain(draws, request), draws)
 
 
 def within_radius(
@@ -48,9 +50,12 @@ def within_radius(
     the looks, and at each look among the sensors, before any draw. So the guarantee survives any choice of
     label, and of the look to stop at.
     """
-    first, waiting = batch[0], len(batch)
-    with first.clock:
+    first, waiting, plan = batch[0], len(batch), None
+    with first.clock, first.until_deadline():
         plan = _plan(first.pipeline, request, first.stop, share)
+    if plan is None:
+        yield from ((draws, issued(unasked.abstain(draws, request), draws)) for draws in batch)
+        return
     for ready in Pacer(first.sampler, [Inquiry(plan, draws) for draws in batch], first.stop).rounds():
         done = []
         with first.stop.reasoning():

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import tritonclient.grpc as triton
 
-from sensecert import Client, Threat
+from sensecert import Certifier, Client, Threat
 from sensecert.certification.verify import faults_in
 from sensecert.errors import InvalidRequestError, OverloadedError
 from sensecert.pipeline.load import load_pipeline
@@ -96,6 +96,9 @@ def test_a_costly_query_obeys_its_deadline_and_the_server_s_limit(folder, client
     assert not faults_in(late, pipeline := load_pipeline(folder))
     for forged in ({"label": "true"}, {"certified": True}, {"radius": 0.1}, {"abstention": None}):
         assert faults_in(replace(late, statement="", **forged), pipeline)
+    with Certifier(folder) as certifier:
+        both = certifier.certify_batch([X, -X], query=COSTLY, timeout=0.01)
+    assert [each.abstention for each in both] == [late.abstention] * 2
     monkeypatch.setattr(queries, "LONG_SECONDS", 0.05)
     with pytest.raises(InvalidRequestError, match="the server's limit"):
         client.certify("bits", X, query=COSTLY)
