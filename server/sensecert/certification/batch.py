@@ -13,7 +13,7 @@ from sensecert.results import Certificate
 from sensecert.sampling.votes import Sampler
 
 # The most inputs that are decoded at a time, and the most values in them.
-TOGETHER, TOGETHER_VALUES = 64, 1 << 22
+TOGETHER, TOGETHER_VALUES = 64, 1 << 20
 # An input with this many draws in a row fills the network's batches by itself.
 FILLS_BATCHES = 2048
 # A sensor that fails in a shared batch does not tell for which input, so each starts again alone. That is a

@@ -1,6 +1,7 @@
 """The one certification routine. The library, the CLI and the service differ only in the sampler."""
 
 import math
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -12,7 +13,6 @@ from sensecert.certification.issuing import issued
 from sensecert.certification.label.claim import LabelClaim
 from sensecert.certification.path.covering import AT_INPUT, along
 from sensecert.certification.path.edits import path_of
-from sensecert.certification.rounds.inquiry import Inquiry
 from sensecert.certification.rounds.pacing import Pacer
 from sensecert.certification.rounds.plan import Plan
 from sensecert.certification.splitting import among_sensors
@@ -56,14 +56,16 @@ def within_radius(
     if plan is None:
         yield from ((draws, issued(unasked.abstain(draws, request), draws)) for draws in batch)
         return
-    for ready in Pacer(first.sampler, [Inquiry(plan, draws) for draws in batch], first.stop).rounds():
-        done = []
+    for ready in Pacer(plan, batch).rounds():
+        done, started = [], time.perf_counter()
         with first.stop.reasoning():
             for each in ready:
                 with each.draws.clock:
                     certificate = each.certificate(2 / (waiting + 1))
                 done.append((each.draws, issued(certificate, each.draws)))
                 waiting -= 1
+        if done:
+            plan.answering.note(len(done), time.perf_counter() - started)
         yield from done
 
 

@@ -1,7 +1,6 @@
 """The reasoning service, which turns the sensors' votes into certificates."""
 
 import logging
-import math
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
@@ -30,7 +29,6 @@ SERVICE = "sensecert.v1.ReasoningService"
 MAX_RULES = 100_000
 MAX_REASON_BYTES = 1_000_000
 PLAIN_REASON_BYTES = 50_000
-DECODED_VALUES = 1 << 20  # the most that a batch holds at once, unless one input is larger
 SECONDS_A_RESULT = 0.0002  # kept back from a batch's deadline, for both ends to convert each result
 
 
@@ -58,16 +56,12 @@ class ReasoningService:
     def certify_batch(
         self, served: Served, inputs: Sequence[Given], request: Request, call: Call
     ) -> list[wire.Outcome]:
-        """Large inputs go a few at a time, each with its share of the time, so that they never pile up."""
-        pipeline, outcomes = served.pipeline, list[wire.Outcome]()
+        pipeline = served.pipeline
         if request.query:
             self._queries.prepare(pipeline, request, call.stop)
         left = call.stop.remaining
         whole = call.stop.within(left and max(left - SECONDS_A_RESULT * len(inputs), left / 2))
-        most = max(1, DECODED_VALUES // math.prod(pipeline.input.shape))
-        while rest := inputs[len(outcomes) :]:
-            stop = whole.within((left := whole.remaining) and left * min(1, most / len(rest)))
-            outcomes += certify_batch(pipeline, served.sampler, rest[:most], request, stop)
+        outcomes = certify_batch(pipeline, served.sampler, inputs, request, whole)
         certificates = [each for each in outcomes if isinstance(each, Certificate)]
         call.notes.update(
             pipeline=pipeline.name,

@@ -39,9 +39,9 @@ class HalfSpace:
         return [Votes(np.float64([n - k, k]), n) for k, n in zip(right, draws, strict=True)]
 
 
-@pytest.fixture(scope="module")
-def plane(tmp_path_factory):
-    return load_pipeline(halfspace(tmp_path_factory.mktemp("plane")))
+@pytest.fixture
+def plane(tmp_path):
+    return load_pipeline(halfspace(tmp_path))
 
 
 def test_inputs_share_rounds_and_each_gets_its_own_answer(plane):

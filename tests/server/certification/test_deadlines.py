@@ -41,6 +41,7 @@ def clock(monkeypatch):
     clock.perf_counter = clock.thread_time
     monkeypatch.setattr("sensecert.certification.rounds.pacing.time", clock)
     monkeypatch.setattr("sensecert.certification.draws.time", clock)
+    monkeypatch.setattr("sensecert.certification.certify.time", clock)
     return clock
 
 

@@ -96,7 +96,7 @@ def test_a_batch_may_be_empty_but_not_too_long_nor_a_lone_input(client, stub):
 
 
 def test_large_inputs_go_a_few_at_a_time_and_keep_their_order(client, monkeypatch):
-    monkeypatch.setattr("sensecert.service.reasoning.DECODED_VALUES", 8)
+    monkeypatch.setattr("sensecert.certification.batch.TOGETHER_VALUES", 8)
     inputs = [at(x) for x in (2, -2, -2, 2, -2)]
     labels = told(client.certify_batch("plane", inputs, radius=0.1, timeout=60))
     assert labels == ["right", "left", "left", "right", "left"]

@@ -8,10 +8,11 @@ import math
 import time
 from collections.abc import Iterator, Sequence
 
+from sensecert.certification.draws import Draws
 from sensecert.certification.rounds.inquiry import Inquiry
-from sensecert.deadline import Stop
+from sensecert.certification.rounds.plan import Plan
 from sensecert.errors import StoppedError
-from sensecert.sampling.votes import Sampler, Votes
+from sensecert.sampling.votes import Votes
 from sensecert_reasoning.timing import attempt
 
 # Under a deadline, sampling ends early by this many times the duration of `Proof.rehearse` for each input.
@@ -23,13 +24,14 @@ Round = dict[Inquiry, int]  # the draws for each
 
 
 class Pacer:
-    def __init__(self, sampler: Sampler, inquiries: Sequence[Inquiry], stop: Stop) -> None:
-        self._sampler, self._stop = sampler, stop
+    def __init__(self, plan: Plan, batch: Sequence[Draws]) -> None:
+        self._plan, self._sampler, self._stop = plan, batch[0].sampler, batch[0].stop
+        inquiries = [Inquiry(plan, draws) for draws in batch]
         self._open = [each for each in inquiries if each.draws.x is not None]
         self._undecoded = [each for each in inquiries if each.draws.x is None]
-        self._drawn, self._seconds = 0, 0.0
-        self._to_answer: float | None = None  # the seconds to keep back for each open input
-        self._most_kept = 0.0
+        self._to_answer: float | None = None  # the seconds to keep back for each open input that has votes
+        self._most_kept = (self._stop.remaining or 0.0) / 2
+        self._has_drawn = False
 
     def rounds(self) -> Iterator[list[Inquiry]]:
         """The inputs that each round settles, and lastly those that the deadline leaves unsettled."""
@@ -43,18 +45,20 @@ class Pacer:
         yield self._open + self._undecoded
 
     def _next_round(self) -> Round:
-        """As many as there is time for, and at least one. Those that need the fewest draws go first."""
-        if self._stop.remaining is None:
+        """As many as there is time for. Those that need the fewest draws go first."""
+        if (left := self._stop.remaining) is None:
             return {each: each.step(math.inf) for each in self._open}
         self._open.sort(key=lambda each: each.needed or 0)
-        spare = self._draws_in(self._stop.remaining / 4) / len(self._open)
+        pace = self._plan.drawing
+        spare = pace.count_in(left / 4) / len(self._open) if self._has_drawn else 0
         steps = {each: each.step(spare) for each in self._open}
-        if self._to_answer is None and sum(steps.values()) > spare * len(steps):
+        if self._to_answer is None and pace.seconds_for(sum(steps.values())) > left / 4:
             self._rehearse()
-        chosen, room = {}, self._draws_in(ROUND_SHARE * self._time_to_draw())
+        chosen, room = Round(), pace.count_in(self._time_to_draw())
         for each, count in steps.items():
-            if (room := room - count) < 0 and chosen:
-                break
+            if sum(chosen.values()) + count > (room * ROUND_SHARE if chosen else room):
+                # The first round is always tried, since the pace is unknown or may have changed.
+                return chosen or ({} if self._has_drawn else {each: count})
             chosen[each] = count
         return chosen
 
@@ -74,23 +78,20 @@ class Pacer:
         seconds, total = time.perf_counter() - started, sum(counts)
         for each, count in chosen.items():
             each.draws.credit(count if votes else 0, seconds * count / total)
-        self._drawn, self._seconds = self._drawn + total, self._seconds + seconds
+        self._plan.drawing.note(total if votes else 0, seconds)
+        self._has_drawn = True
         return votes
 
-    def _draws_in(self, seconds: float) -> float:
-        """At the pace so far. Before the first round there is none, and it has a single input."""
-        return self._drawn and seconds * self._drawn / max(self._seconds, 1e-9)
-
     def _time_to_draw(self) -> float:
-        kept = min((self._to_answer or 0.0) * len(self._open), self._most_kept)
-        return max((self._stop.remaining or 0.0) - kept, 0.0)
+        kept = self._plan.answering.seconds_for(len(self._open))
+        kept += (self._to_answer or 0.0) * sum(each.votes.draws > 0 for each in self._open)
+        return max((self._stop.remaining or 0.0) - min(kept, self._most_kept), 0.0)
 
     def _rehearse(self) -> None:
-        """Judge the time that an answer takes by a short trial, but keep back at most half the rest."""
+        """Judge the time that an answer takes by a short trial."""
         if each := next((each for each in self._open if each.votes.draws), None):
             started = time.perf_counter()
             with self._stop.reasoning(), attempt(1 / RESERVE), each.draws.clock:
                 proof, started = each.outcome().proof, time.perf_counter()
                 proof.rehearse()
             self._to_answer = RESERVE * (time.perf_counter() - started)
-            self._most_kept = (self._stop.remaining or 0.0) / 2

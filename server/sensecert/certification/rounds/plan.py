@@ -1,4 +1,4 @@
-"""What all the inputs under one request share: the claim, the looks, and what equal votes show."""
+"""What all the inputs under one request share: the claim, the looks, the pace, and what equal votes show."""
 
 from functools import cached_property, lru_cache
 from typing import Any
@@ -17,6 +17,23 @@ from sensecert.sampling.votes import Votes
 from sensecert_reasoning.timing import overruns
 
 KEPT_READINGS = 8192  # in all the outcomes that one plan remembers
+MEMORY = 0.7  # the weight that a rate's past keeps at each new measurement
+
+
+class Rate:
+    """The seconds that one of some things has lately taken. Threads that race only blur it."""
+
+    def __init__(self) -> None:
+        self._count = self._seconds = 0.0
+
+    def note(self, count: int, seconds: float) -> None:
+        self._count, self._seconds = MEMORY * self._count + count, MEMORY * self._seconds + seconds
+
+    def seconds_for(self, count: float) -> float:
+        return count * self._seconds / self._count if self._count else 0.0
+
+    def count_in(self, seconds: float) -> float:
+        return seconds * self._count / self._seconds if self._seconds else 0.0
 
 
 class Plan:
@@ -31,6 +48,7 @@ class Plan:
         self.looks = [look.draws for look in looks]
         self._splits = {0: split * looks[0].share} | {look.draws: split * look.share for look in looks}
         self.budget = Budget(request.samples, self._splits[request.samples].most)
+        self.drawing, self.answering = Rate(), Rate()  # for each draw, and for each certificate
         self._kept = lru_cache(1 + KEPT_READINGS // len(pipeline.atoms))(self._from_bytes)
 
     def outcome(self, votes: Votes) -> "Outcome":
