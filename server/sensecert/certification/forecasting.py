@@ -32,12 +32,14 @@ def abstention(
     too_close: str | None,
     unanimous: Iterable[Floats],
     is_starved: Callable[[], bool],
+    would_hold: Callable[[int, Levels], bool] | None = None,
 ) -> Abstention:
     """Why a proof fails, and what would help. A time limit may cut the forecasts short.
 
     `suppose` gives the proof from other frequencies, draws and levels. `too_close` says what stands in the
     way, or is None if that was the deadline. `unanimous` are frequencies that favour the answer. If none of
-    them is enough, `is_starved` tells whether the budget is to blame.
+    them is enough, `is_starved` tells whether the budget is to blame. `would_hold` may tell more quickly than
+    `suppose` whether the same frequencies would prove a label from more draws.
     """
     votes, (draws, levels) = proof.evidence.votes, budget
     reason = Reason.TOO_CLOSE if too_close else Reason.DEADLINE
@@ -54,7 +56,8 @@ def abstention(
         larger = (max(votes.draws, 4) * 4**k for k in count(1)) if votes.draws else ()
         budgets = list(takewhile(lambda n: n <= MAX_SAMPLES, larger))
         seen = votes.counts / max(votes.draws, 1)
-        if enough := budgets[bisect(budgets, False, key=lambda n: suppose(seen, n, levels).holds(0.0)) :]:
+        holds = would_hold or (lambda n, levels: suppose(seen, n, levels).holds(0.0))
+        if enough := budgets[bisect(budgets, False, key=lambda n: holds(n, levels)) :]:
             needed = enough[0]
             message += f"; about {needed:,} samples may be enough"
     return Abstention(reason, message, best or 0.0, needed)

@@ -35,6 +35,8 @@ def test_a_class_gets_the_general_radius_and_marginals(claim, draws):
         assert type(quick) is not LabelProof
         assert (quick.answer, quick.radius()) == (general.answer, pytest.approx(general.radius(), abs=2e-5))
         assert quick.radius() is None or general.holds(quick.radius())
+        levels = (claim.split() * 0.001).most
+        assert quick.would_hold(4000, levels) == general.would_hold(4000, levels)
         for ours, theirs in zip(*(p.marginals([0, SIGMA, 8 * SIGMA]) for p in (quick, general)), strict=True):
             assert -1e-12 <= theirs.lower - ours.lower < 5e-10
             assert -1e-12 <= ours.upper - theirs.upper < 5e-10

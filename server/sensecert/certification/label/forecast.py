@@ -48,7 +48,13 @@ def explain_abstention(proof: LabelProof, budget: Budget, *, out_of_time: bool) 
 
     suppose = partial(_suppose, proof)
     return abstention(
-        proof, budget, suppose=suppose, too_close=too_close, unanimous=unanimous(), is_starved=is_starved
+        proof,
+        budget,
+        suppose=suppose,
+        too_close=too_close,
+        unanimous=unanimous(),
+        is_starved=is_starved,
+        would_hold=proof.would_hold,
     )
 
 

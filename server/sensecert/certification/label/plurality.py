@@ -96,6 +96,11 @@ class _OfAtoms(_Plurality):
             for low, high, least, most in zip(*ours, *theirs, strict=True)
         ]
 
+    def would_hold(self, draws: int, levels: Levels) -> bool:
+        first, second = (count / self.evidence.votes.draws * draws for count in self._counts)
+        low = lower_end(first, draws, levels.low.item(self._atom))
+        return low > min(upper_end(second, draws, float(levels.high.max())), 0.5)
+
     def could_reach(self, radius: float, budget: Budget) -> bool:
         ours, theirs = self._at_best(budget)
         return ours - theirs > 2 * radius / self.pipeline.sigma

@@ -43,6 +43,11 @@ class LabelProof(Proof):
         """What other votes would prove about the same choice."""
         return LabelProof.of(self.choice, votes, levels, self.threat)
 
+    def would_hold(self, draws: int, levels: Levels) -> bool:
+        """Whether so many votes, in the same proportions, would prove a label."""
+        votes = self.evidence.votes
+        return self.given(Votes(votes.counts / votes.draws * draws, draws), levels).holds(0.0)
+
     def could_reach(self, radius: float, budget: Budget) -> bool | None:
         """Whether any plausible truth would let the budget prove `radius`, if a closed form can tell."""
         return None

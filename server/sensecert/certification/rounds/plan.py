@@ -77,6 +77,8 @@ class Outcome:
         claim, proof = self._plan.claim, self.proof
         if proof.holds(radius) or not claim.within_reach(proof, radius, self._plan.budget):
             return None
+        if not self._plan.has_deadline:  # all will get their draws, in any order
+            return self.votes.draws
         levels = (level for level in claim.at_levels(proof) if not level.holds(radius))
         return min(each.draws_needed(radius) for each in (proof, *levels))
 
