@@ -3,10 +3,10 @@ from pathlib import Path
 
 import click
 
-from benchmarks import latency, load, reasoning, sampling, soft, threats, worlds
+from benchmarks import latency, load, reasoning, sampling, soft, soft_rules, threats, worlds
 from benchmarks.workloads import WORKLOADS
 
-PARTS = [*WORKLOADS, "interfaces", "latency", "load", "reasoning", "soft", "threats", "worlds"]
+PARTS = [*WORKLOADS, "interfaces", "latency", "load", "reasoning", "soft", "soft-rules", "threats", "worlds"]
 FILE = click.Path(exists=True, path_type=Path)
 
 
@@ -15,11 +15,17 @@ FILE = click.Path(exists=True, path_type=Path)
 @click.option("--images", type=FILE, help="Labelled road signs for latency and threats; by default, drawn.")
 @click.option("--count", default=400, help="How many of them to use.")
 @click.option("--votes", type=FILE, help="The road-sign vote counts of the paper's authors.")
+@click.option("--clauses", type=FILE, help="Rules in DIMACS form to time, such as ROAD-R's.")
 @click.option(
     "--models", type=click.Path(path_type=Path), help="Keep the exported networks here between runs."
 )
 def main(
-    parts: tuple[str, ...], images: Path | None, count: int, votes: Path | None, models: Path | None
+    parts: tuple[str, ...],
+    images: Path | None,
+    count: int,
+    votes: Path | None,
+    clauses: Path | None,
+    models: Path | None,
 ) -> None:
     """Time PARTS, or everything. Run it on a quiet Linux machine."""
     chosen = parts or PARTS
@@ -34,6 +40,8 @@ def main(
             load.run()
         if "reasoning" in chosen:
             reasoning.run(votes)
+        if "soft-rules" in chosen:
+            soft_rules.run(images, clauses)
         if "soft" in chosen:
             soft.run()
         if "threats" in chosen:

@@ -94,11 +94,11 @@ class Decider(ABC):
         whole = self._margin(label, sign_only, everywhere := region.box(region.unit_of >= 0), self._budget)
         if sign_only and (whole.value > 0).all():
             return replace(whole, exact=np.zeros_like(whole.exact)), everywhere
-        choices, complete = region.cover(self._budget)
         value: Floats = np.array(whole.value)
         rival, corner, exact = np.array(whole.rival), np.array(whole.corner), np.array(whole.exact)
         chosen = np.zeros_like(corner)
         for row in region.rows():
+            choices, complete = region.contenders(row, self._budget, partial(self._shortlist, label))
             each = self._margin(label, sign_only, region.box(choices, row), self._budget // len(choices))
             worst = each.value.argmin()
             value[row], exact[row] = max(value[row], each.value[worst]), complete and each.exact[worst]
@@ -115,6 +115,10 @@ class Decider(ABC):
     @abstractmethod
     def _lead(self, label: int, rival: int, weights: Floats) -> Floats:
         """The label's lead [rows] over one rival at weights [rows, n]."""
+
+    def _shortlist(self, label: int, boxes: Floats, choices: Bools) -> Bools | None:
+        """A `Shortlist` for the label's margin."""
+        return None
 
     def _tensions(self, weights: Floats) -> tuple[Tension, ...]:
         return ()

@@ -19,10 +19,13 @@ from sensecert_reasoning.arrays import (
 )
 from sensecert_reasoning.errors import Place, RulesError
 from sensecert_reasoning.language.rules import Atom, Count, Formula, Rule, Rules, equivalent
+from sensecert_reasoning.markov.bounds.corners import Corners, Lead
 from sensecert_reasoning.markov.bounds.cubes import Cube, Partition
 from sensecert_reasoning.markov.bounds.directions import Structure
 from sensecert_reasoning.markov.bounds.multipliers import Method, relaxed_minimum
 from sensecert_reasoning.markov.bounds.search import Ratio
+from sensecert_reasoning.markov.bounds.shortlists import Shortlists
+from sensecert_reasoning.markov.bounds.tables import MAX_CELLS
 from sensecert_reasoning.markov.compile.diagram import compile_diagram
 from sensecert_reasoning.markov.oracle import Event, Oracle, literals_at
 from sensecert_reasoning.regions.box import Bounds, Box, weight_rows
@@ -64,13 +67,17 @@ class CompiledRules:
         self._worlds = self.oracle.worlds and Partition.of_worlds(self.oracle.worlds)
         self.lead = lru_cache(cache_size(sensed))(self._find_lead)
         """log P(atom) - log P(rival), for two atoms."""
+        self.corners = lru_cache(cache_size(MAX_CELLS // 2))(partial(Corners.of, self.diagram, atoms, sensed))
+        """What sweeps the corners of a box for a tuple of events, if the diagram is narrow enough."""
+        self._shortlists = Shortlists(self.corners, self._structure.slack)
         self._odds = lru_cache(cache_size(len(atoms)))(self._find_odds)
         self._class_cubes = lru_cache(cache_size(_MAX_EXCLUSIVE * len(atoms)))(self._find_class_cubes)
         cells = self._worlds.true.size if self._worlds else _MAX_EXCLUSIVE * len(atoms)
         self._cube = lru_cache(cache_size(cells))(self._find_cube)
 
     def ratio(self, top: Event, bottom: Event) -> Ratio:
-        return Ratio(self.oracle, top, bottom, self._structure.directions(top, bottom), self._structure.slack)
+        directions = self._structure.directions(top, bottom)
+        return Ratio(self.oracle, top, bottom, directions, self._structure.slack, self.corners)
 
     def marginal(self, atom: int, weights: ArrayLike) -> Floats:
         """The probability [...] of one atom at weights [..., n]."""
@@ -90,12 +97,24 @@ class CompiledRules:
     def bounds(self, atom: int, region: Region, budget: int, method: Method = "exact") -> Bounds:
         """Bounds on the probability of one atom."""
         effort = max(_SEARCH_EFFORT, 2**self.sensed // _SEARCH_EFFORT if method == "grid" else 0)
+        leads: list[Lead] = []
         if method == "exact" and not isinstance(region, Box):
             try:
-                effort = 1 if self._is_closed(atom, budget) or self._is_monotone(atom) else effort
+                if self._is_closed(atom, budget) or self._is_monotone(atom):
+                    effort = 1
+                else:
+                    leads = [ratio.lead for ratio in self._odds(atom)]
             except OutOfTimeError:
                 return unknown(region)
-        return bounds_over(region, partial(self._bounds, atom, method), budget, effort)
+        shortlist = partial(self.shortlist, leads, budget) if leads else None
+        return bounds_over(region, partial(self._bounds, atom, method), budget, effort, shortlist)
+
+    def shortlist(self, leads: Sequence[Lead], budget: int, boxes: Floats, choices: Bools) -> Bools | None:
+        """A `Shortlist` for the least of each of these leads."""
+        if evidence(*boxes[0]).any():
+            return None
+        horizon = float(self._horizon(np.concatenate(boxes)))
+        return self._shortlists.of(leads, budget, boxes.clip(-2 * horizon, 2 * horizon), horizon, choices)
 
     def cubes_of(self, atoms: Sequence[int]) -> tuple[Partition, Ints] | None:
         """Where each of these atoms is a cube of worlds: all the cubes, and which is each atom's."""
@@ -123,13 +142,13 @@ class CompiledRules:
             exact = np.full(len(low), cube.one_corner)
         else:
             low, high, horizon = self.truncate(low, high)
-            least, exact = self._least_odds(atom, low, high, budget, method)
+            least, exact = self._least_odds(atom, low, high, horizon, budget, method)
             lower, upper = restore_infinities(least[0], horizon), -restore_infinities(least[1], horizon)
         shape = box.low.shape[:-1]
         return Bounds.from_log_odds(lower.reshape(shape), upper.reshape(shape), exact.reshape(shape))
 
     def _least_odds(
-        self, atom: int, low: Floats, high: Floats, budget: int, method: Method
+        self, atom: int, low: Floats, high: Floats, horizon: Floats, budget: int, method: Method
     ) -> tuple[Floats, Bools]:
         """Lower bounds [2, rows] on the log-odds for and against an atom, and where [rows] both are exact.
 
@@ -140,7 +159,7 @@ class CompiledRules:
         if searched:
             with attempt(_SEARCH_SHARE):
                 for side, ratio in enumerate(odds):
-                    found = ratio.minimum(low, high, budget)
+                    found = ratio.minimum(low, high, budget, horizon=horizon)
                     least[side], exact[side] = found.bound, found.exact
         for side, ratio in enumerate(odds):
             if (loose := ~exact[side]).any():
@@ -172,11 +191,15 @@ class CompiledRules:
         observed = evidence(low, high)
         if observed.any():
             self._require_a_world(self.oracle.log_sum(literals_at(np.where(observed, low, 0.0))), low, high)
-        sizes = np.abs(np.stack([low, high]))
-        finite = np.where(sizes < HUGE, sizes, 0.0).max(axis=0).sum(axis=1)
-        horizon = (finite + self.soft_total + self.oracle.entropy) * 1.001 + 50
+        horizon = self._horizon(np.stack([low, high]))
         limit = np.where(observed, HUGE, 2 * horizon[:, None])
         return low.clip(-limit, limit), high.clip(-limit, limit), horizon
+
+    def _horizon(self, ends: Floats) -> Floats:
+        """For weights [ends, ..., n]."""
+        sizes = np.abs(ends)
+        finite = np.where(sizes < HUGE, sizes, 0.0).max(axis=0).sum(axis=-1)
+        return np.asarray((finite + self.soft_total + self.oracle.entropy) * 1.001 + 50)
 
     def _odds_from_leads(self, atom: int, low: Floats, high: Floats) -> Floats:
         """Lower bounds [2, rows] on the log-odds for and against an atom of a group in which just one holds.

@@ -10,9 +10,12 @@ from numpy.typing import ArrayLike
 from sensecert_reasoning.arrays import Bools, Floats, Ints, cache_size, restore_infinities
 from sensecert_reasoning.explanation import Tension
 from sensecert_reasoning.interfaces import Decider
+from sensecert_reasoning.markov.bounds.corners import Lead
 from sensecert_reasoning.markov.bounds.cubes import Cube
+from sensecert_reasoning.markov.bounds.directions import Directions
 from sensecert_reasoning.markov.bounds.pooled import Factors
-from sensecert_reasoning.markov.bounds.search import UNDERFLOW, Minimum, Ratio, relaxed_literals
+from sensecert_reasoning.markov.bounds.search import QUICK_SWEEP, UNDERFLOW, Minimum, Ratio, relaxed_literals
+from sensecert_reasoning.markov.bounds.sweep import free_in
 from sensecert_reasoning.markov.compiled import CompiledRules, evidence
 from sensecert_reasoning.markov.oracle import Event, literals_at
 from sensecert_reasoning.markov.tension import tensions
@@ -31,6 +34,7 @@ class Decision(Decider):
     def __init__(self, model: CompiledRules, atoms: Sequence[int], budget: int) -> None:
         super().__init__([model.atoms[atom] for atom in atoms], budget)
         self._model, self._atoms = model, list(atoms)
+        self._events = tuple(Event(atom, True) for atom in atoms)
         cells = len(atoms) * model.sensed
         self._cube = lru_cache(cache_size(cells))(self._find_cube)
         self._sides = lru_cache(cache_size(model.sensed))(self._find_sides)
@@ -89,7 +93,11 @@ class Decision(Decider):
     def _margin(self, label: int, sign_only: bool, box: Box, budget: int) -> Margin:
         low, high = box.rows(self._model.sensed)
         if (cube := self._cube(label)) is None or evidence(low, high).any():
-            return self._search(label, low, high, budget, sign_only).shaped_as(box)
+            low, high, horizon = self._model.truncate(low, high)
+            margin = self._sweep(label, low, high, budget) or self._search(
+                label, low, high, budget, sign_only
+            )
+            return replace(margin, value=restore_infinities(margin.value, horizon)).shaped_as(box)
         leads = cube.least_leads(low, high)
         rival, value = leads.argmin(axis=1), restore_infinities(leads.min(axis=1))
         exact = np.ones(len(low), dtype=np.bool_)
@@ -109,9 +117,31 @@ class Decision(Decider):
         leads[label] = -np.inf
         return restore_infinities(leads, horizon)
 
+    def _shortlist(self, label: int, boxes: Floats, choices: Bools) -> Bools | None:
+        lead = Lead(self._events, label, self._directions(label))
+        return self._model.shortlist([lead], self._budget, boxes, choices)
+
+    def _directions(self, label: int) -> Directions:
+        """Those on which the leads over all rivals agree."""
+        needs_low, needs_high = self._sides(label)
+        return Directions(~needs_high, ~needs_low)
+
+    def _sweep(self, label: int, low: Floats, high: Floats, budget: int) -> Margin | None:
+        """Meets all rivals at once, at every corner of the two-sided atoms, if that is quick."""
+        if not len(low) or (corners := self._model.corners(self._events)) is None:
+            return None
+        start, end = self._directions(label).narrowed(low, high)
+        if corners.cost(free_in(start, end)) > min(budget, 4 * QUICK_SWEEP):
+            return None
+        least = corners.least(label, start, end)
+        if np.isnan(least.lead).any():
+            return None
+        value = least.lead - least.error - self._ratio(label, int(label == 0)).slack
+        corner = np.where(least.corner, end, start) > low
+        return Margin(value, least.rival, corner, np.ones(len(low), dtype=np.bool_))
+
     def _search(self, label: int, low: Floats, high: Floats, budget: int, sign_only: bool) -> Margin:
         """Takes the rivals in order of threat, and skips those that cannot lower the answer."""
-        low, high, horizon = self._model.truncate(low, high)
         floors = self._floors(label, low, high)
         exact = floors == np.inf
         # Over the rivals searched so far: the least bound, and the least value at a corner.
@@ -137,7 +167,7 @@ class Decision(Decider):
             found[rows], rival[rows], corner[rows] = least.found[worse], other, least.corner[worse]
         value = floors.min(axis=1)
         attained = np.asarray((exact & (floors == value[:, None])).any(axis=1))
-        return Margin(restore_infinities(value, horizon), rival, corner, attained)
+        return Margin(value, rival, corner, attained)
 
     def _least_lead(
         self, label: int, rival: int, low: Floats, high: Floats, budget: int, enough: Floats, sign_only: bool

@@ -2,18 +2,22 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from itertools import combinations
 from math import comb
 
 import numpy as np
 
-from sensecert_reasoning.arrays import Bools, Ints
+from sensecert_reasoning.arrays import HUGE, Bools, Floats, Ints
 from sensecert_reasoning.regions.box import Bounds, Box
 from sensecert_reasoning.timing import OutOfTimeError, attempt, checkpoint
 
 # Each choice of units is a box of its own to bound, which costs about this much of the budget a sensor.
 _CHOICE_COST = 32
 _MAX_CHOICES = 4096
+
+# From the benign and the attacked box [2, 2, n], and choices [choices, n]: those that may be the worst.
+Shortlist = Callable[[Floats, Bools], Bools | None]
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,10 +78,29 @@ class PartialAttack:
         while blocks < self.size and comb(blocks + 1, count) <= max(limit, 1):
             blocks += 1
         block_of = np.where(self.unit_of < 0, -1, self.unit_of % max(blocks, 1))
-        choices = np.zeros((comb(blocks, count), blocks + 1), dtype=np.bool_)
-        for choice, members in zip(choices, combinations(range(blocks), count), strict=True):
-            choice[list(members)] = True
-        return choices[:, block_of], blocks == self.size
+        return _subsets(blocks, count)[:, block_of], blocks == self.size
+
+    def contenders(
+        self, row: tuple[int, ...], budget: int, shortlist: Shortlist | None, effort: int = 1
+    ) -> tuple[Bools, bool]:
+        """A `cover` of the worst attack on one row, for boxes that each cost `effort` times the usual."""
+        choices, complete = self.cover(budget // effort)
+        if shortlist and len(choices) > 1:
+            every, whole = (choices, True) if complete else self.cover(budget)
+            ends = [[box.low[row], box.high[row]] for box in (self.benign, self.attacked)]
+            few = shortlist(np.clip(ends, -HUGE, HUGE), every)
+            if few is not None and len(few) <= len(choices):
+                return few, whole
+        return choices, complete
+
+
+@lru_cache(8)
+def _subsets(size: int, count: int) -> Bools:
+    """[subsets, size + 1], of which the last column is false."""
+    subsets = np.zeros((comb(size, count), size + 1), dtype=np.bool_)
+    for subset, members in zip(subsets, combinations(range(size), count), strict=True):
+        subset[list(members)] = True
+    return subsets
 
 
 Region = Box | PartialAttack
@@ -89,7 +112,13 @@ def unknown(region: Region) -> Bounds:
     return Bounds(np.zeros(shape), np.ones(shape), np.zeros(shape, dtype=np.bool_))
 
 
-def bounds_over(region: Region, bound: Callable[[Box, int], Bounds], budget: int, effort: int = 1) -> Bounds:
+def bounds_over(
+    region: Region,
+    bound: Callable[[Box, int], Bounds],
+    budget: int,
+    effort: int = 1,
+    shortlist: Shortlist | None = None,
+) -> Bounds:
     """Extends `bound`, which takes a box and a budget, to partial attacks and time limits.
 
     `effort` is the least that a box costs, in units of one that needs no search.
@@ -103,8 +132,8 @@ def bounds_over(region: Region, bound: Callable[[Box, int], Bounds], budget: int
     lower, upper, exact = np.array(whole.lower), np.array(whole.upper), np.zeros_like(whole.exact)
     with attempt():
         checkpoint()
-        choices, complete = region.cover(budget // effort)
         for row in region.rows():
+            choices, complete = region.contenders(row, budget, shortlist, effort)
             each = bound(region.box(choices, row), budget // len(choices))
             lower[row], upper[row] = max(lower[row], each.lower.min()), min(upper[row], each.upper.max())
             exact[row] = complete and each.exact.all()

@@ -1,15 +1,20 @@
 """Branch and bound for the least value of log P(top) - log P(bottom) over a box."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from math import inf
 
 import numpy as np
 
-from sensecert_reasoning.arrays import EPSILON, Bools, Floats, is_possible
+from sensecert_reasoning.arrays import EPSILON, Bools, Floats, Ints, is_possible
+from sensecert_reasoning.markov.bounds.corners import CornersOf, Lead
 from sensecert_reasoning.markov.bounds.directions import Directions
+from sensecert_reasoning.markov.bounds.sweep import free_in
 from sensecert_reasoning.markov.oracle import Event, Oracle, literals_at
 
 # The work allowed for one box, in units of Oracle.cost: about a quarter of a second.
 DEFAULT_BUDGET = 4_000_000
+# A sweep that costs no more than this is quicker than a search, unless that ends in its first rounds.
+QUICK_SWEEP = 20_000
 # What the NumPy calls of one stage cost in the same units, however small the batch.
 _STAGE_COST = 200
 # A branch that cannot lower the best value by more than this is closed, and its bound kept.
@@ -48,26 +53,61 @@ class Ratio:
     bottom: Event
     directions: Directions
     slack: float  # how far the ratio may move against its directions
+    corners: CornersOf
 
     def inverse(self) -> "Ratio":
-        return Ratio(self.oracle, self.bottom, self.top, self.directions.reversed(), self.slack)
+        return replace(self, top=self.bottom, bottom=self.top, directions=self.directions.reversed())
+
+    @property
+    def lead(self) -> Lead:
+        """The same as a sweep sees it. A ratio and its inverse share their tables."""
+        events = tuple(sorted((self.top, self.bottom)))
+        return Lead(events, events.index(self.top), self.directions)
 
     def minimum(
-        self, low: Floats, high: Floats, budget: int, enough: Floats | None = None, sign_only: bool = False
+        self,
+        low: Floats,
+        high: Floats,
+        budget: int,
+        enough: Floats | None = None,
+        sign_only: bool = False,
+        horizon: Floats | float = inf,
     ) -> Minimum:
         """The minimum over finite boxes [rows, n]. It is -inf wherever evidence rules `top` out.
 
         A row's search stops once its bound reaches `enough` [rows]; with `sign_only`, also once the sign of
-        its minimum is settled.
+        its minimum is settled. A value below minus the `horizon` [rows] stands for -inf, and ends it too.
         """
         start, end = self.directions.narrowed(low, high)
         found, error = self.at(start)
+        found[found + error < -horizon] = -inf
         bound = found - error
-        for row in np.flatnonzero((start < end).any(axis=1) & np.isfinite(found)):
-            bound[row], found[row], error[row], start[row] = self._search(
-                start[row], end[row], budget, np.inf if enough is None else enough[row], sign_only
-            )
-        return Minimum(bound - self.slack, found, start > low, bound >= found - 2 * (error + _TOLERANCE))
+        point, enough = start.copy(), np.full(len(low), inf) if enough is None else enough
+        rows = np.flatnonzero((start < end).any(axis=1) & np.isfinite(found))
+
+        def is_exact() -> Bools:
+            return bound >= found - 2 * (error + _TOLERANCE)
+
+        def search(rows: Ints, budget: float) -> None:
+            for row in rows:
+                bound[row], found[row], error[row], point[row] = self._search(
+                    start[row], end[row], budget, enough[row], sign_only
+                )
+
+        events, own, _ = self.lead
+        corners = self.corners(events) if budget and len(rows) else None
+        if corners and (cost := corners.cost(free_in(start[rows], end[rows]))) <= budget:
+            if cost > QUICK_SWEEP:  # a short search often settles the matter for less
+                search(rows, cost / 8)
+                settled = is_exact() | (bound >= enough) | (sign_only & ((bound > 0) | (found <= 0)))
+                rows = rows[~settled[rows]]
+            if len(rows):
+                least = corners.least(own, start[rows], end[rows])
+                found[rows], error[rows], bound[rows] = least.lead, least.error, least.lead - least.error
+                point[rows] = np.where(least.corner, end[rows], start[rows])
+                rows = rows[np.isnan(least.lead)]
+        search(rows, budget)  # what was not swept, or underflowed
+        return Minimum(bound - self.slack, found, point > low, is_exact())
 
     def at(self, weights: Floats) -> tuple[Floats, Floats]:
         """The ratio at points [rows, n], and a bound on its rounding error."""
@@ -77,7 +117,7 @@ class Ratio:
         return value, self.oracle.rounding_error(top) + self.oracle.rounding_error(bottom)
 
     def _search(
-        self, start: Floats, end: Floats, budget: int, enough: float, sign_only: bool
+        self, start: Floats, end: Floats, budget: float, enough: float, sign_only: bool
     ) -> tuple[float, float, float, Floats]:
         """For one box: a proven bound, the least value found, the rounding error, and that value's point.
 
