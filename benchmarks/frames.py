@@ -21,7 +21,7 @@ from sensecert.rpc import wire
 from sensecert.v1.reasoning_pb2_grpc import ReasoningServiceStub
 from tests.processes import serving
 
-PIPELINE, LARGE, CROPS, RATE, DEADLINE = "signs", "resnet18", 20, 30, 0.033
+PIPELINE, LARGE, RATE, DEADLINE = "signs", "resnet18", 30, 0.033
 COLUMNS = ["", "ms: p50 / p99", "frames in time", "verdicts in time", "server's peak MB"]
 
 
@@ -71,7 +71,7 @@ def large_request(address: str) -> Iterator[None]:
         assert call.cancel(), "the large request ended early"
 
 
-def rows(images: Path, count: int, seconds: float, large: Path | None) -> Iterator[list[object]]:
+def rows(images: Path, count: int, size: int, seconds: float, large: Path | None) -> Iterator[list[object]]:
     held = None
     for others in [[]] + [[large]] * bool(large):
         with serving(PIPELINE, *others) as server, Client(server.address) as client:
@@ -79,7 +79,7 @@ def rows(images: Path, count: int, seconds: float, large: Path | None) -> Iterat
             if held is None:
                 data = load_dataset(images, info.spec, info.classes)
                 crops = [data.input(row) for row in np.random.default_rng(0).permutation(len(data))[:count]]
-                frames = [crops[first : first + CROPS] for first in range(0, len(crops), CROPS)]
+                frames = [crops[first : first + size] for first in range(0, len(crops), size)]
                 unhurried = (client.certify_batch(PIPELINE, frame, radius=info.sigma) for frame in frames)
                 held = [sum(each.certified for each in answer) for answer in unhurried]
                 yield [f"with no deadline, radius sigma holds for {sum(held)} of {len(crops)}", *[""] * 4]
@@ -95,12 +95,13 @@ def rows(images: Path, count: int, seconds: float, large: Path | None) -> Iterat
 @click.command()
 @click.argument("images", type=click.Path(exists=True, path_type=Path))
 @click.option("--count", default=400, help="How many of the images to cycle through.")
+@click.option("--crops", default=20, help="In each frame.")
 @click.option("--seconds", default=60.0, help="For each of the four runs.")
 @click.option(
     "--models", type=click.Path(path_type=Path), help="Keep the exported network here between runs."
 )
 @click.option("--alone", is_flag=True, help="Leave out the two runs beside ResNet-18, which need PyTorch.")
-def main(images: Path, count: int, seconds: float, models: Path | None, alone: bool) -> None:
+def main(images: Path, count: int, crops: int, seconds: float, models: Path | None, alone: bool) -> None:
     """IMAGES are labelled GTSRB signs. Verdicts are proofs of radius sigma, of those with no deadline."""
     with tempfile.TemporaryDirectory() as scratch:
         large = (models or Path(scratch)) / LARGE
@@ -108,7 +109,9 @@ def main(images: Path, count: int, seconds: float, models: Path | None, alone: b
             from benchmarks.workloads import WORKLOADS
 
             WORKLOADS[LARGE].folder(large.parent)
-        table(f"{CROPS} crops a frame", COLUMNS, rows(images, count, seconds, None if alone else large))
+        table(
+            f"{crops} crops a frame", COLUMNS, rows(images, count, crops, seconds, None if alone else large)
+        )
 
 
 if __name__ == "__main__":

@@ -29,7 +29,7 @@ SERVICE = "sensecert.v1.ReasoningService"
 MAX_RULES = 100_000
 MAX_REASON_BYTES = 1_000_000
 PLAIN_REASON_BYTES = 50_000
-SECONDS_A_RESULT = 0.0002  # kept back from a batch's deadline, for both ends to convert each result
+SECONDS_A_RESULT = 0.00015  # kept back from a batch's deadline, for both ends to convert each result
 
 
 class ReasoningService:

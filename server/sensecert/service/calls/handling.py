@@ -179,7 +179,7 @@ def in_time(remaining: float | None) -> float | None:
     """The seconds that work may take if its reply is to arrive within `remaining`."""
     if remaining is None or remaining >= MAX_SECONDS:
         return None
-    return remaining - min(0.01 + remaining / 10, remaining / 2, 0.5)
+    return remaining - min(0.006 + remaining / 10, remaining / 2, 0.5)
 
 
 def _status(error: Exception, stop: Stop) -> tuple[grpc.StatusCode, str]:
