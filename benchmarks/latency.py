@@ -55,6 +55,8 @@ def short_requests(certifier: Certifier, client: Client, inputs: Sequence) -> It
 
     verdicts, seconds = timed(holds, inputs)
     yield percentiles("does radius sigma hold? gRPC", verdicts, seconds)
+    reasoning = [verdict.timings.reasoning for verdict in verdicts]
+    yield percentiles("of which statistics, reasoning and the certificate", verdicts, reasoning)
     yield percentiles("the label alone, gRPC", *timed(lambda x: client.predict(PIPELINE, x), inputs))
     yield percentiles(
         "50 ms deadline, gRPC", *timed(lambda x: client.certify(PIPELINE, x, timeout=0.05), inputs[:100])

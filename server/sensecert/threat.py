@@ -37,6 +37,7 @@ class Threat:
     translate: int | None = None
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "attacked", tuple(self.attacked))  # a request must be hashable
         if not 0 <= self.shift <= 1:
             raise InvalidRequestError(f"shift is {self.shift}; it must be from 0 to 1")
         if self.worst is not None and not 0 <= self.worst < 2**31:

@@ -84,7 +84,7 @@ def test_a_bad_input_and_a_nan_fail_alone(tmp_path, options):
 
 
 def test_a_bad_request_fails_each_input_and_an_empty_batch_none(plane):
-    request = Request(radius=SIGMA, threat=Threat(attacked=("lfet",)))
+    request = Request(radius=SIGMA, threat=Threat(attacked=["lfet"]))
     assert ["left" in str(e) for e in certify_batch(plane, HalfSpace(), [at(1)] * 2, request, Stop())] == [
         1,
         1,

@@ -16,7 +16,7 @@ from sensecert.pipeline.load import load_pipeline
 from sensecert.request import Request
 from sensecert.results import Reason
 from sensecert_reasoning import timing
-from tests.pipelines import SimulatedSampler, at
+from tests.pipelines import SimulatedSampler, at, save_linear, save_manifest
 from tests.server.random_pipelines import random_pipeline
 
 DRAW = 0.1  # ticks
@@ -119,3 +119,25 @@ def test_a_request_with_no_time_needs_no_inference_to_name_its_leader(tmp_path, 
     monkeypatch.setattr(pipeline.decision, "marginals", Mock(side_effect=timing.OutOfTimeError))
     certificate = certify(pipeline, TimedSampler(pipeline, truth), at(0), Request(), Stop(0))
     assert (certificate.draws, certificate.leader) == (0, pipeline.classes[undecided.argmax()])
+
+
+def test_very_many_atoms_get_an_abstention_when_there_is_no_time(tmp_path, clock):
+    classes = [f"c{i}" for i in range(300)]
+    save_linear(tmp_path / "m.onnx", np.ones((4, 300)))
+    sensor = {"model": "m.onnx", "kind": "categorical", "atoms": classes}
+    pipeline = load_pipeline(save_manifest(tmp_path, [sensor], classes))
+    certificate = certify(pipeline, TimedSampler(pipeline, np.eye(300)[0]), at(0), Request(), Stop(0))
+    assert (certificate.abstention.reason, len(certificate.readings)) == (Reason.DEADLINE, 300)
+
+
+def test_findings_that_a_deadline_cut_short_are_not_kept(tmp_path, clock):
+    pipeline, _, _ = random_pipeline(tmp_path, 4)
+    truth = np.float64([atom == "c0" or atom[0] == "a" for atom in pipeline.atoms])
+
+    def run(pipeline, seconds):
+        return certify(pipeline, SimulatedSampler(pipeline, truth), at(0), Request(radius=0.1), Stop(seconds))
+
+    whole = run(load_pipeline(tmp_path), 900_000)
+    hurried = [run(pipeline, seconds) for seconds in (100, 300, 1000)]
+    assert any(c.draws == whole.draws and c.radius < whole.radius for c in hurried)
+    assert run(pipeline, 900_000).radius == whole.radius

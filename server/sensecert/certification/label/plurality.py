@@ -1,7 +1,7 @@
 """Closed forms for the commonest pipeline: one categorical sensor, taken at its word, with no other evidence.
 
 A class's weight is then the sum of its atoms' odds, g / (1 - g). The general proof bounds the same sums, and
-proves all that these forms do, so `verify` uses that one alone. It takes some thirty times as long.
+proves all that these forms do, so `verify` checks a radius by that one alone. It is many times slower.
 """
 
 import math
@@ -29,7 +29,7 @@ ROUNDING = 1e-10  # of a marginal, relative
 
 def proof_of(choice: Choice, evidence: Evidence, *, thorough: bool) -> LabelProof:
     """Against an attacker who moves the input. Unless `thorough`, a class of several atoms proves less."""
-    if choice.owners is None or not evidence.votes.draws:
+    if not evidence.votes.draws or choice.owners is None:
         return LabelProof(choice, evidence)
     kind = _OfAtoms if len(choice.owners) == len(choice.names) else _OfPools
     return kind(choice, evidence, choice.owners, thorough)

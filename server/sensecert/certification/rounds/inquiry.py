@@ -8,7 +8,7 @@ from sensecert.certification.issuing import blank_certificate
 from sensecert.certification.rounds.plan import Outcome, Plan
 from sensecert.results import Certificate
 from sensecert.sampling.votes import Votes
-from sensecert_reasoning.timing import attempt
+from sensecert_reasoning.timing import attempt, time_limit
 
 
 class Inquiry:
@@ -50,7 +50,8 @@ class Inquiry:
         with attempt(share * (0.5 if self._outcome else 1)):
             outcome = self.outcome()
         self.draws.out_of_time |= outcome is None or self.needed is not None
-        outcome = outcome or self._outcome or self.plan.outcome(Votes.none(len(self.votes.counts)))
+        with time_limit(None):  # there must be an answer, and one from no votes needs no inference
+            outcome = outcome or self._outcome or self.plan.outcome(Votes.none(len(self.votes.counts)))
         with attempt(0.9 * share):  # the rest of the time is for returning
             findings, proof = outcome.findings(out_of_time=self.draws.out_of_time), outcome.proof
         request, radius, (readings, pools) = self.plan.request, findings.radius, outcome.readings

@@ -7,11 +7,12 @@ from sensecert.request import Request
 from sensecert.smoothing.gaussian import Gaussian
 
 MAX_FIRST_LOOK = 256
-GROWTH = 1.6  # of the number of draws, from one look to the next
+# Of the number of draws, from one look to the next. At the radius sigma, the second then forgives one vote.
+GROWTH = 1.7
 # The share of alpha kept for the last look. A deadline seldom cuts sampling short, so its early looks get
 # little. A requested radius is nearly always settled early, and mostly as soon as unanimous votes prove it.
 LAST_WITH_DEADLINE = 0.95
-LAST_WITH_RADIUS = 0.25
+LAST_WITH_RADIUS = 0.2
 SOONEST = 0.5
 
 

@@ -30,8 +30,7 @@ class Pacer:
         self._open = [each for each in inquiries if each.draws.x is not None]
         self._undecoded = [each for each in inquiries if each.draws.x is None]
         self._to_answer: float | None = None  # the seconds to keep back for each open input that has votes
-        self._most_kept = (self._stop.remaining or 0.0) / 2
-        self._has_drawn = False
+        self._half = (self._stop.remaining or 0.0) / 2
 
     def rounds(self) -> Iterator[list[Inquiry]]:
         """The inputs that each round settles, and lastly those that the deadline leaves unsettled."""
@@ -50,15 +49,15 @@ class Pacer:
             return {each: each.step(math.inf) for each in self._open}
         self._open.sort(key=lambda each: each.needed or 0)
         pace = self._plan.drawing
-        spare = pace.count_in(left / 4) / len(self._open) if self._has_drawn else 0
-        steps = {each: each.step(spare) for each in self._open}
+        spare = pace.count_in(left / 4) / len(self._open)
+        steps = {each: each.step(spare if each.votes.draws else 0) for each in self._open}
         if self._to_answer is None and pace.seconds_for(sum(steps.values())) > left / 4:
             self._rehearse()
         chosen, room = Round(), pace.count_in(self._time_to_draw())
         for each, count in steps.items():
             if sum(chosen.values()) + count > (room * ROUND_SHARE if chosen else room):
-                # The first round is always tried, since the pace is unknown or may have changed.
-                return chosen or ({} if self._has_drawn else {each: count})
+                # The pace may be unknown or stale, so it ends nothing in the first half of the time.
+                return chosen or ({each: count} if left > self._half else {})
             chosen[each] = count
         return chosen
 
@@ -79,13 +78,13 @@ class Pacer:
         for each, count in chosen.items():
             each.draws.credit(count if votes else 0, seconds * count / total)
         self._plan.drawing.note(total if votes else 0, seconds)
-        self._has_drawn = True
         return votes
 
     def _time_to_draw(self) -> float:
+        """What the answers leave, which may take up to half of the whole time."""
         kept = self._plan.answering.seconds_for(len(self._open))
         kept += (self._to_answer or 0.0) * sum(each.votes.draws > 0 for each in self._open)
-        return max((self._stop.remaining or 0.0) - min(kept, self._most_kept), 0.0)
+        return max((self._stop.remaining or 0.0) - min(kept, self._half), 0.0)
 
     def _rehearse(self) -> None:
         """Judge the time that an answer takes by a short trial."""

@@ -1,6 +1,6 @@
 """What all the inputs under one request share: the claim, the looks, the pace, and what equal votes show."""
 
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -46,8 +46,9 @@ class Plan:
         split *= request.alpha
         looks = plan_looks(request, pipeline.smoothing, split.least, has_deadline=has_deadline)
         self.looks = [look.draws for look in looks]
-        self._splits = {0: split * looks[0].share} | {look.draws: split * look.share for look in looks}
-        self.budget = Budget(request.samples, self._splits[request.samples].most)
+        shares = {0: looks[0].share, **dict(looks)}
+        self._split_at = cache(lambda draws: split * shares[draws])
+        self.budget = Budget(request.samples, self._split_at(request.samples).most)
         self.drawing, self.answering = Rate(), Rate()  # for each draw, and for each certificate
         self._kept = lru_cache(1 + KEPT_READINGS // len(pipeline.atoms))(self._from_bytes)
 
@@ -61,7 +62,7 @@ class Plan:
         return self._outcome(Votes(np.frombuffer(counts), draws))
 
     def _outcome(self, votes: Votes) -> "Outcome":
-        return Outcome(self, votes, self._splits[votes.draws].levels(votes))
+        return Outcome(self, votes, self._split_at(votes.draws).levels(votes))
 
 
 class Outcome:
