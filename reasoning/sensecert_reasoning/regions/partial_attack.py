@@ -84,11 +84,13 @@ class PartialAttack:
         self, row: tuple[int, ...], budget: int, shortlist: Shortlist | None, effort: int = 1
     ) -> tuple[Bools, bool]:
         """A `cover` of the worst attack on one row, for boxes that each cost `effort` times the usual."""
+        ends = np.clip([[box.low[row], box.high[row]] for box in (self.benign, self.attacked)], -HUGE, HUGE)
+        if (ends[0] == ends[1]).all():
+            return np.zeros((1, len(self.unit_of)), dtype=np.bool_), True
         choices, complete = self.cover(budget // effort)
         if shortlist and len(choices) > 1:
             every, whole = (choices, True) if complete else self.cover(budget)
-            ends = [[box.low[row], box.high[row]] for box in (self.benign, self.attacked)]
-            few = shortlist(np.clip(ends, -HUGE, HUGE), every)
+            few = shortlist(ends, every)
             if few is not None and len(few) <= len(choices):
                 return few, whole
         return choices, complete

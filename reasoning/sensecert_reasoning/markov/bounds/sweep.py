@@ -71,7 +71,7 @@ class Sweep:
         """The least log ratio of one event's weight to any other's."""
         plan = self._plan((free_in(low, high) & self.covers).tobytes())
         lead, (rival, number) = np.full(len(low), np.nan), np.zeros((2, len(low)), dtype=np.intp)
-        step = max(1, int(BATCH_CELLS // plan.held))
+        step = max(1, int(MAX_HELD // plan.held))
         for kind in (np.float64, np.longdouble)[: 1 + (plan.cost <= _MAX_LONG_COST)]:
             rows, error = np.flatnonzero(np.isnan(lead)), self.tables.error(kind)
             for start in checking(range(0, len(rows), step)):
