@@ -121,7 +121,8 @@ class LocalSampler:
                     yield  # with the memory given back, so that the next lane finds it in the cache
             return total
 
-        return workers.finish([lane() for _ in firsts[:lanes]], stop, self._pipeline.name)
+        brief = draws * self._draw_seconds < self.device.brief_seconds
+        return workers.finish([lane() for _ in firsts[:lanes]], stop, self._pipeline.name, brief=brief)
 
     def masked_votes(self, x: Tensor, masks: Masks, pairs: Pairs, stop: Stop) -> Ballots:
         return self._masked.votes(x, masks, pairs, stop)

@@ -1,4 +1,5 @@
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
@@ -141,6 +142,27 @@ def test_workers_follow_the_cgroup_quota_and_the_affinity_mask(tmp_path, monkeyp
     for name, text in files.items():
         (tmp_path / name).write_text(text)
     assert allowed_cores(tmp_path) == cores
+
+
+def test_a_caller_runs_brief_work_itself_but_only_in_place_of_an_idle_worker():
+    workers, running, seen = Workers(2), [], []
+
+    def task():
+        for _ in range(2):
+            running.append(None)
+            seen.append((threading.current_thread().name.startswith("sampler"), len(running)))
+            time.sleep(0.001)
+            running.pop()
+            yield
+        return "done"
+
+    def call(_):
+        return workers.finish([task()], Stop(30), "any", brief=True)
+
+    assert (call(0), seen) == (["done"], [(False, 1), (True, 1)])
+    with ThreadPoolExecutor(6) as pool:
+        assert list(pool.map(call, range(60))) == [["done"]] * 60
+    assert max(together for _, together in seen) == 2
 
 
 def test_closed_workers_refuse_work_instead_of_hanging():

@@ -26,6 +26,7 @@ class Device:
     # the fetching of the weights from memory, and no longer, so that it lets another request in promptly.
     step_seconds = 0.0025
     step_seconds_a_weight = 2e-9
+    brief_seconds = 0.004  # less work may run on its caller's thread, which then cannot leave at a deadline
     one_shape = False  # whether a new batch size costs more than running a full batch
 
     def __init__(self, workers: int | None = None) -> None:

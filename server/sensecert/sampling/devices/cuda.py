@@ -32,6 +32,7 @@ class CudaDevice(Device):
     min_batch = 49  # its doublings divide the default 100,000 draws with little padding
     step_seconds, step_seconds_a_weight = 0.004, 0.0
     max_batch_values = 1 << 25
+    brief_seconds = 0.0
     one_shape = True  # each new shape makes cuDNN plan again
 
     def __init__(self) -> None:

@@ -56,11 +56,19 @@ class Turns:
         free, kept = self._workers - sum(share.running for share in in_use), 0
         for share in sorted(in_use, key=lambda share: share.used):
             # A step cannot be interrupted, so a long one leaves free the workers due to those that had less.
-            if share.waiting and (share.step < LONG_SECONDS or free > kept or free == self._workers):
+            spare = free - kept if share.step >= LONG_SECONDS and free < self._workers else free
+            if share.waiting and spare > 0:
                 share.running, self._pace = share.running + 1, max(self._pace, share.used)
                 return heapq.heappop(share.waiting)
             kept += max(0, max(1, self._workers // len(in_use)) - share.running)
         return None
+
+    def lend(self, turn: Turn) -> bool:
+        """Give `turn` a worker's place at once, if there is one that no other turn wants."""
+        if sum(share.running + len(share.waiting) for share in self._shares.values()) >= self._workers:
+            return False
+        self._shares[turn.pipeline].running += 1
+        return True
 
     def ended(self, turn: Turn, seconds: float, now: float) -> None:
         share = self._shares[turn.pipeline]

@@ -33,10 +33,19 @@ class Workers:
         self._crew.add(turn := Turn(0, task, pipeline))
         return turn.future
 
-    def finish(self, tasks: Iterable[Generator[None, None, T]], stop: Stop, pipeline: str) -> list[T]:
-        """Run `tasks` and wait for their results, in any order. If one fails, the others are dropped."""
-        futures = [self.start(task, pipeline) for task in tasks]
+    def finish(
+        self, tasks: Iterable[Generator[None, None, T]], stop: Stop, pipeline: str, *, brief: bool = False
+    ) -> list[T]:
+        """Run `tasks` and wait for their results, in any order. If one fails, the others are dropped.
+
+        If they are `brief`, the caller stands in for an idle worker, which is quicker than waking it.
+        """
+        turns = [Turn(0, task, pipeline) for task in tasks]
+        futures = [turn.future for turn in turns]
         try:
+            for turn in turns:
+                if not (brief and turn is turns[-1] and self._crew.stand_in(turn)):
+                    self._crew.add(turn)
             while True:
                 done, running = wait(futures, stop.remaining, FIRST_EXCEPTION)
                 results = [each.result() for each in done]
@@ -65,6 +74,20 @@ class _Crew:
                 raise SetupError(_CLOSED)
             self._turns.put(turn, time.monotonic())
             self._changed.notify()
+
+    def stand_in(self, turn: Turn) -> bool:
+        """Run a step on this thread if a worker would be idle. Returns whether the task has ended."""
+        with self._changed:
+            if self._closed or not self._turns.lend(turn):
+                return False
+        began = time.monotonic()
+        try:
+            return not _step(turn)
+        finally:
+            with self._changed:
+                self._turns.ended(turn, (now := time.monotonic()) - began, now)
+                if self._turns:
+                    self._changed.notify()
 
     def dismiss(self) -> None:
         with self._changed:
