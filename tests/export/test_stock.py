@@ -4,9 +4,9 @@ import json
 import numpy as np
 from click.testing import CliRunner
 
-from sensecert_export.recipes import stock
-from sensecert_export.recipes.stock_news import generate
-from sensecert_export.recipes.stock_sensors import Sensors
+from sensecert_export.recipes.stock import experiment as stock
+from sensecert_export.recipes.stock.news import generate
+from sensecert_export.recipes.stock.sensors import Sensors
 
 
 def brute_force(readings, truth, shift, *, rules):

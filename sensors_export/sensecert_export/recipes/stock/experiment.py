@@ -1,4 +1,4 @@
-"""The paper's stock task on generated news: what stays provable when every sensor is shifted by C_S."""
+"""What stays provable of a day's close, change and direction when every sensor is shifted by C_S."""
 
 import json
 from collections.abc import Mapping
@@ -14,8 +14,8 @@ from sensecert.errors import InvalidRequestError, SensecertError
 from sensecert.evaluation.tables import Table, percents
 from sensecert.files.folders import require_free, staged_folder
 from sensecert.files.printing import printable
-from sensecert_export.recipes.stock_news import COMPANIES, Article, generate
-from sensecert_export.recipes.stock_sensors import Sensors
+from sensecert_export.recipes.stock.news import COMPANIES, Article, generate
+from sensecert_export.recipes.stock.sensors import Sensors
 from sensecert_reasoning import (
     MarkovNetwork,
     Program,
@@ -34,7 +34,7 @@ TEST_DAYS = 60
 DOUBT = 0.02
 NOTICE = "Generated news and prices: no company, article or figure is real."
 
-WITH_RULES = parse_program((files(__package__) / "stock_rules.mln").read_text("utf-8"), "stock_rules.mln")
+WITH_RULES = parse_program((files(__package__) / "rules.mln").read_text("utf-8"), "rules.mln")
 # The first rule only says that the stock rose or fell.
 WITHOUT_RULES = replace(WITH_RULES, statements=WITH_RULES.statements[:1])
 QUESTIONS = ("close", "change", "direction")
@@ -129,7 +129,3 @@ def command(out: Path, **settings: int) -> None:
         f"{NOTICE}\nTrained on {result.training_articles:,} articles, tested on {result.test_articles:,}."
     )
     click.echo(f"{result.table.text()}\nWrote {printable(out)}")
-
-
-if __name__ == "__main__":
-    command()

@@ -11,7 +11,7 @@ from scipy.optimize import minimize
 from scipy.sparse import csr_array
 from scipy.special import expit, log_expit
 
-from sensecert_export.recipes.stock_news import PERCENT, PRICE, Article
+from sensecert_export.recipes.stock.news import PERCENT, PRICE, Article
 from sensecert_reasoning import canonical_atom
 from sensecert_reasoning.arrays import Floats
 

@@ -1,0 +1,3 @@
+from sensecert_export.recipes.stock import command
+
+command()
