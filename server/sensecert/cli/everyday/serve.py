@@ -90,8 +90,9 @@ def serve(log_level: str, **given: Any) -> None:
     given["role"] = given["role"] or ("reasoning" if given["sensors"] else "both")
     given["tls"] = tls_from(*(given.pop(f"tls_{name}") for name in ("client_ca", "cert", "key")))
     given["sensors_tls"] = tls_from(*(given.pop(f"sensors_{name}") for name in ("ca", "cert", "key")))
+    # Searching the libraries for garbage would stall a frame. Pipelines load later, so they can be freed.
+    gc.freeze()
     with Server(ServerSettings(**given)) as server:
-        gc.freeze()  # searching all the libraries for garbage would stall the calls for longer than a frame
         while reloads.get():
             server.reload()
 
