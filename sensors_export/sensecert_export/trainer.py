@@ -19,6 +19,7 @@ from sensecert.pipeline.load import load_pipeline
 from sensecert.writing import write_pipeline
 from sensecert_export.finishing.fold_fitting import fit_folded_trust
 from sensecert_export.finishing.onnx_export import export_pipeline
+from sensecert_export.finishing.publishing import publish
 from sensecert_export.folding import fold_pipeline, listed_worlds
 from sensecert_export.identity import fingerprint, run_identity
 from sensecert_export.knowledge import Knowledge
@@ -56,6 +57,13 @@ class Finishing:
     """Fold, and add a sensor for each pair of classes, as `pair_pipeline` does."""
     sticker: int | None = None
     """Then train a second network, on masked images, to certify against stickers of up to this side."""
+    int8: bool | None = None
+    """Write int8 if that loses nothing. None means yes, unless a GPU trains, since int8 is slow on one."""
+
+    @property
+    def identity(self) -> dict[str, object]:
+        """What a run must keep to resume. The precision is chosen afresh at its end."""
+        return {name: value for name, value in asdict(self).items() if name != "int8"}
 
 
 def train_pipeline(
@@ -100,7 +108,7 @@ def train_pipeline(
     held = _hold_back(data) if finishing.fit and knowledge.attributes else ~everything
     if held.any() and not folds:
         require_reach(len(knowledge.atoms), finishing.samples, settings)
-    identity = run_identity(data, knowledge, network, training) | asdict(finishing)
+    identity = run_identity(data, knowledge, network, training) | finishing.identity
     identity["unlabelled"] = fingerprint(extra)
 
     def trained(rows: Bools, folder: Path) -> tuple[nn.Module, Path]:
@@ -142,10 +150,12 @@ def train_pipeline(
             with writing_to(states):
                 add_sticker_model(folder, data, knowledge, finishing.sticker, training, checkpoint)
         log.debug("writing the pipeline")
+        finished = scratch / "finished"
         if finishing.pair:
-            pair_pipeline(folder, out, trust, rules=knowledge.rules is not None, ties=False)
+            pair_pipeline(folder, finished, trust, rules=knowledge.rules is not None, ties=False)
         else:
-            (fold_pipeline if finishing.fold else write_pipeline)(folder, out, trust)
+            (fold_pipeline if finishing.fold else write_pipeline)(folder, finished, trust)
+        publish(finished, out, replace(data, classes=knowledge.classes), finishing.int8, held)
     return fit
 
 

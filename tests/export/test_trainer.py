@@ -41,6 +41,22 @@ def test_data_and_rules_become_a_pipeline_that_is_never_overwritten(colours, tmp
     assert (pipeline.name, pipeline.atoms) == ("mine", ("red", "green", "blue", "warm"))
     assert {path.name for path in tmp_path.iterdir()} == {"colours.npz", "rules.mln", "mine"}
     assert "already exists" in run(colours).stderr
+    assert "the sensors are in int8" in result.stderr
+    assert pipeline.sensors[0].model.low_precision
+
+
+def test_the_later_steps_take_what_training_writes(colours, tmp_path):
+    def step(name, *arguments):
+        result = CliRunner().invoke(main, [name, *map(str, [tmp_path / "mine", *arguments])])
+        assert result.exit_code == 0, result.stderr
+
+    assert "the sensors are in int8" in run(colours, "--no-fit").stderr
+    step("fit", colours, "--out", tmp_path / "fit", "--samples", 500)
+    step("fold", "--out", tmp_path / "fold")
+    step("pair", "--out", tmp_path / "pair")
+    step("convert", colours, "--out", tmp_path / "half", "--precision", "float16", "--samples", 20)
+    for name in ("fit", "fold", "pair", "half"):
+        certifies(tmp_path / name, colours)
 
 
 @pytest.mark.parametrize(
@@ -101,7 +117,8 @@ def test_a_run_resumes_only_as_it_began_and_removes_only_its_own_files(colours, 
         assert "cannot write" in run(colours).stderr
     assert tree(tmp_path) == before
 
-    assert "resuming after step 30" in run(colours).stderr
+    assert "resuming after step 30" in run(colours, "--no-int8").stderr
+    assert not certifies(tmp_path / "mine", colours).sensors[0].model.low_precision
     assert (tmp_path / "mine/pipeline.toml").read_text().count('scores = "logits"') == 2
     assert tree(tmp_path / "mine.partial") == {"first-copy.pt": b"theirs"}
 

@@ -86,7 +86,9 @@ class Experiment:
         torch.manual_seed(seed)
         network = RECIPE.network(knowledge)
         unlabelled = None if method == "baseline" else others
-        train_pipeline(labelled, knowledge, network, training, out, Finishing(fit=False), unlabelled)
+        train_pipeline(
+            labelled, knowledge, network, training, out, Finishing(fit=False, int8=False), unlabelled
+        )
 
 
 def _choose_labelled(labels: Ints, usable: Bools, seed: int) -> Bools:

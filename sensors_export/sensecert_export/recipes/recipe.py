@@ -1,7 +1,7 @@
 """An experiment as data, and the one way to run it."""
 
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -49,11 +49,11 @@ class Recipe(Generic[Known]):
         torch.manual_seed(0)
         network = self.network(self.knowledge)
         # The evaluation checks the test set and its own settings when it resumes.
-        identity = run_identity(data, self.knowledge, network, self.training) | asdict(self.finishing)
+        identity = run_identity(data, self.knowledge, network, self.training) | self.finishing.identity
         with claimed_folder(out, MARKER, {"recipe": self.name} | identity):
             if not pipeline.exists():
                 if isinstance(self.knowledge, Reading):
-                    train_reader(data, self.knowledge, network, self.training, pipeline)
+                    train_reader(data, self.knowledge, network, self.training, pipeline, self.finishing.int8)
                 else:
                     train_pipeline(data, self.knowledge, network, self.training, pipeline, self.finishing)
             return evaluated(pipeline, held_out, out / EVALUATION, self.evaluation)

@@ -11,12 +11,13 @@ from torch import nn
 
 from sensecert.datasets import Dataset
 from sensecert.errors import InvalidRequestError
-from sensecert.files.folders import require_free, staged_folder
+from sensecert.files.folders import require_free, scratch_in, staged_folder
 from sensecert.files.printing import printable
 from sensecert.inputs import InputSpec
 from sensecert.pipeline.load import load_pipeline
 from sensecert.writing import write_manifest
 from sensecert_export.finishing.onnx_export import MODEL, ServedNetwork, export
+from sensecert_export.finishing.publishing import publish
 from sensecert_export.identity import run_identity
 from sensecert_export.networks import output_shape
 from sensecert_export.reading import Reading
@@ -28,12 +29,17 @@ log = logging.getLogger(__name__)
 
 
 def train_reader(
-    data: Dataset, reading: Reading, network: nn.Module, training: Training, out: str | Path
+    data: Dataset,
+    reading: Reading,
+    network: nn.Module,
+    training: Training,
+    out: str | Path,
+    int8: bool | None = None,
 ) -> None:
     """Trains a copy of `network`, which gives logits [batch, reading.values] for tiles, into a pipeline.
 
     The data's labels are answers, and `training.batch` counts whole inputs. `out` appears and resumes as it
-    does for `train_pipeline`.
+    does for `train_pipeline`, and `int8` is as in `Finishing`.
     """
     out, tile = Path(out), replace(data.spec, shape=reading.tile_shape(data.spec.shape))
     require_free(out)
@@ -45,11 +51,15 @@ def train_reader(
             f"for a batch of 2 tiles the network gave {found}; expected one tensor [2, {len(reading.values)}]"
         )
     given = torch.from_numpy(reading.answers_in(data)[data.labels])
-    with resumable(out, run_identity(data, reading, network, training)) as states:
+    with (
+        resumable(out, run_identity(data, reading, network, training)) as states,
+        scratch_in(states) as scratch,
+    ):
         log.info("training on %d examples (%s)", len(data), best_device())
         fresh, inputs = copy.deepcopy(network), torch.from_numpy(data.inputs)
         train_on_answers(fresh, inputs, given, reading, training, Checkpoint(states / f"{RUNS[0]}.pt"))
-        export_reader(out, printable(out.name), fresh, reading, data.spec, training.sigma)
+        export_reader(scratch / RUNS[0], printable(out.name), fresh, reading, data.spec, training.sigma)
+        publish(scratch / RUNS[0], out, data, int8)
 
 
 def export_reader(

@@ -30,7 +30,7 @@ TASKS = {
     "Train and improve": {
         "train": ("improving.train", "Train a pipeline from labelled inputs and rules."),
         "fit": ("improving.fit", "Fit how far a pipeline trusts each sensor and rule."),
-        "convert": ("improving.convert", "Write a faster copy of a pipeline, in int8 or float16."),
+        "convert": ("improving.convert", "Write a copy of a pipeline in int8, float16 or float32."),
         "fold": ("improving.fold", "Merge a pipeline's sensors and rules into one model."),
         "pair": ("improving.fold", "Compare classes two at a time, for larger radii."),
         "recipe": ("improving.recipe", "Run one of the paper's experiments."),

@@ -107,9 +107,13 @@ def read_model(path: Path, folder: Path | None = None, constants: Mapping[str, A
         ranked=frozenset(name for name in outputs if sources[name] in tops),
         metadata={entry.key: entry.value for entry in (*graph.metadata_props, *proto.metadata_props)},
         detects=any("NonMaxSuppression" in node.op_type for node in all_nodes(plain.graph)),
-        low_precision=any(tensor.data_type in _COARSE for tensor in graph.initializer),
+        low_precision=is_coarse(graph),
         weights=sum(math.prod(tensor.dims) for tensor in graph.initializer),
     )
+
+
+def is_coarse(graph: onnx.GraphProto) -> bool:
+    return any(tensor.data_type in _COARSE for tensor in graph.initializer)
 
 
 def _read(path: Path, folder: Path) -> tuple[onnx.ModelProto, str]:

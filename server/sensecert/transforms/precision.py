@@ -1,4 +1,4 @@
-"""Converts a pipeline's models to int8 or float16. Certificates are then about the converted models."""
+"""Converts a pipeline's models to another precision. Certificates are then about the converted models."""
 
 import tempfile
 from collections import defaultdict
@@ -14,7 +14,7 @@ from sensecert.certifier import Certifier
 from sensecert.errors import InvalidRequestError, PipelineError
 from sensecert.files.folders import staged_folder
 from sensecert.inputs import Tensor
-from sensecert.pipeline.onnx_files import ML, all_nodes, declared_sizes
+from sensecert.pipeline.onnx_files import ML, all_nodes, declared_sizes, is_coarse
 from sensecert.pipeline.sensors import Sensor
 from sensecert.progress import counted
 from sensecert.sampling.adapting import adapt
@@ -22,10 +22,11 @@ from sensecert.sampling.devices.cpu import Device
 from sensecert.sampling.narrowing import narrow
 from sensecert.sampling.tiling import Tiling
 from sensecert.transforms.agreement import require_agreement
+from sensecert.transforms.dequantising import dequantised
 from sensecert.transforms.graphs import ADDED, MIN_IR_VERSION, rewriting, upgraded
 from sensecert.writing import copy_pipeline
 
-Precision = Literal["int8", "float16"]
+Precision = Literal["int8", "float16", "float32"]
 
 MIN_OPSET = 13  # the first with a scale for each channel
 CALIBRATION_DRAWS = 8  # of each input
@@ -46,7 +47,7 @@ def convert(
     The copy must agree with its source on those and on `held_out`. `where` is as for a `Certifier`.
     """
     if precision not in get_args(Precision):
-        raise InvalidRequestError(f"precision is {precision!r}; it must be int8 or float16")
+        raise InvalidRequestError(f"precision is {precision!r}; it must be int8, float16 or float32")
     if precision == "int8" and not len(calibration):
         raise InvalidRequestError("int8 needs inputs to calibrate on")
     with staged_folder(Path(out)) as folder, Certifier(location, **where) as source:
@@ -68,9 +69,12 @@ def _converted(
     sensors: Sequence[Sensor], precision: Precision, calibration: Sequence[Tensor], sigma: float
 ) -> onnx.ModelProto:
     model = sensors[0].model
-    if model.low_precision or model.input.type.tensor_type.elem_type not in _INPUTS:
-        raise PipelineError(f"{model.path} is not a float32 model")
-    proto = model.load()
+    with rewriting(model):
+        proto = dequantised(model.load()) if model.low_precision else model.load()
+    if is_coarse(proto.graph) or model.input.type.tensor_type.elem_type not in _INPUTS:
+        raise PipelineError(f"{model.path} is not a float32 model, nor int8 as `convert` writes it")
+    if precision == "float32":
+        return proto
     nodes = list(all_nodes(proto.graph, *proto.functions))
     if any(n.domain == ML for n in nodes) and not any(n.op_type in _WEIGHTED for n in nodes):
         return proto  # trees, support vectors and the like exist only in float32
@@ -140,7 +144,8 @@ def to_int8(proto: onnx.ModelProto, feeds: Iterator[dict[str, Tensor]], first: l
         def get_next(self) -> dict[str, Tensor] | None:
             return next(feeds, None)
 
-    proto.metadata_props.add(key="onnx.quant.pre_process", value="onnxruntime.quant")
+    notes = {entry.key: entry.value for entry in proto.metadata_props}
+    onnx.helper.set_model_props(proto, notes | {"onnx.quant.pre_process": "onnxruntime.quant"})
     with tempfile.TemporaryDirectory() as folder:
         source, target = Path(folder, "float.onnx"), Path(folder, "int8.onnx")
         onnx.save(proto, source)

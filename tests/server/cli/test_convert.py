@@ -33,5 +33,9 @@ def test_a_converted_pipeline_is_smaller_as_accurate_and_still_narrowed(run, dra
     with Certifier(out) as certifier:
         assert certifier.sampler.networks[0].narrowed
         assert certifier.pipeline.digest != original.digest
-    again = run("convert", out, drawn, "--out", tmp_path / "twice")
-    assert "not a float32 model" in again.stderr
+    again = run("convert", out, drawn, "--out", tmp_path / "back", "--precision", "float32", "--samples", 50)
+    if precision == "float16":
+        assert "not a float32 model" in again.stderr
+    else:
+        assert "source" in again.stdout
+        assert not load_pipeline(tmp_path / "back").sensors[0].model.low_precision

@@ -9,10 +9,12 @@ from sklearn.pipeline import make_pipeline
 from sklearn.tree import DecisionTreeClassifier
 
 from sensecert import Certifier
+from sensecert.datasets import load_dataset
 from sensecert.errors import PipelineError
 from sensecert.onboarding.choices import Choices
 from sensecert.onboarding.scaffold import scaffold
 from sensecert.pipeline.load import load_pipeline
+from sensecert.transforms.lossless import int8_if_lossless
 from sensecert.transforms.precision import convert
 from sensecert_export.folding import fold_pipeline
 from sensecert_export.pairing import pair_pipeline
@@ -159,3 +161,25 @@ def test_transforms_chain_and_each_states_its_scores(tmp_path, derive, precision
         expected = ["logits"] if derive is fold_pipeline else ["probabilities", "logits"]
         assert [table["scores"] for table in tables] == expected
         assert (clean_votes(tmp_path / name)[:, :3] == clean_votes(source)).mean() >= 0.9
+
+
+@pytest.mark.parametrize("precision", ["int8", "float16", "float32"])
+def test_an_int8_pipeline_converts_again(tmp_path, precision):
+    source = network(tmp_path / "source", [CLASSES | USUAL])
+    convert(source, tmp_path / "int8", "int8", PIXELS[:20])
+    convert(tmp_path / "int8", tmp_path / "again", precision, PIXELS[:20])
+    assert load_pipeline(tmp_path / "again").sensors[0].model.low_precision == (precision != "float32")
+    assert_alike(source, tmp_path / "again")
+
+
+@pytest.mark.parametrize(("gain", "kept"), [(1, "copy"), (40, "source"), (1e3, "source")])
+def test_int8_is_kept_only_if_it_certifies_as_much(tmp_path, caplog, gain, kept):
+    """One unused feature is larger than the others by `gain`, and so makes their steps coarse."""
+    weights = {"u": WEIGHTS["u"] * np.r_[gain, np.ones(47)], "v": WEIGHTS["v"] * (np.arange(48) > 0)[:, None]}
+    source = network(tmp_path / "source", [CLASSES | USUAL], **weights)
+    inputs = np.random.default_rng(1).uniform(0, 255, (100, 3, 4, 4)).astype(np.float32)
+    labels = clean_votes(source, inputs).argmax(axis=1)
+    np.savez(tmp_path / "data.npz", inputs=inputs, labels=labels, classes=list("abc"))
+    with caplog.at_level("INFO", "sensecert"):
+        assert int8_if_lossless(source, tmp_path / "copy", load_dataset(tmp_path / "data.npz")).name == kept
+    assert ("stay in float32" in caplog.text) == (kept == "source")

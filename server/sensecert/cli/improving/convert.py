@@ -25,9 +25,9 @@ SIGMAS = (0, 1, 2)
 @options.out_folder
 @click.option(
     "--precision",
-    type=click.Choice(["int8", "float16"]),
+    type=click.Choice(["int8", "float16", "float32"]),
     default="int8",
-    help="int8 suits a CPU, float16 a GPU.",
+    help="int8 suits a CPU, and the others a GPU.",
 )
 @click.option("--examples", type=options.COUNT, default=300, help="The most examples to compare on.")
 @options.samples_each
@@ -43,7 +43,7 @@ def convert(
     as_json: bool,
     **where: Any,
 ) -> None:
-    """Copy PIPELINE with its models in a lower precision. Its certificates are about the new models.
+    """Copy PIPELINE with its models in another precision. Its certificates are about the new models.
 
     Some of the labelled DATA calibrates int8, and both pipelines are then compared on other examples. A copy
     that disagrees with PIPELINE is not written.
@@ -65,9 +65,10 @@ def convert(
     calibration, held_out = ([dataset.input(row) for row in part] for part in (order[:split], rows))
     lower.convert(pipeline, out, precision, calibration, held_out, **where)
 
+    plain = precision != "float32" and not any(sensor.model.low_precision for sensor in source.sensors)
     found = {
         name: _measure(folder, dataset, rows, request, where)
-        for name, folder in (("float32", pipeline), (precision, out))
+        for name, folder in (("float32" if plain else "source", pipeline), (precision, out))
     }
     if as_json:
         click.echo(json.dumps({"out": str(out), "examples": len(rows), "sigmas": SIGMAS, **found}))

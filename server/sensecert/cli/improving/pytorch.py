@@ -12,9 +12,14 @@ from sensecert.errors import SetupError
 SEED = click.IntRange(0, 2**63)
 OPTIMISERS = click.Choice(["muon", "adamw"])
 
-folding = options.together(
+finishing_options = options.together(
     click.option("--fold", is_flag=True, help="Finish as `sensecert fold` does, with a single model."),
     click.option("--pair", is_flag=True, help="Finish as `sensecert pair` does, for larger radii."),
+    click.option(
+        "--int8/--no-int8",
+        default=None,
+        help="Write int8 if that loses nothing, or keep float32; by default int8, unless a GPU trains.",
+    ),
 )
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from sensecert.cli import options, report
-from sensecert.cli.improving.pytorch import OPTIMISERS, SEED, folding, using_pytorch
+from sensecert.cli.improving.pytorch import OPTIMISERS, SEED, finishing_options, using_pytorch
 from sensecert.cli.options import COUNT, PATH
 
 RECIPES = {
@@ -62,7 +62,7 @@ def _image_recipe(name: str) -> click.Command:
     @click.option("--optimiser", type=OPTIMISERS, help="The optimiser; by default the recipe's.")
     @click.option("--samples", type=COUNT, help="Noisy copies of each test input; by default the recipe's.")
     @click.option("--limit", type=COUNT, help="Evaluate on a random subset of TEST of this size.")
-    @folding
+    @finishing_options
     @click.option(
         "--no-rules", is_flag=True, help="Train a baseline: the sensor of the answer and nothing else."
     )
@@ -82,7 +82,7 @@ def _image_recipe(name: str) -> click.Command:
             wanted = replace(
                 usual,
                 training=replace(usual.training, **chosen("sigma", "steps", "optimiser")),
-                finishing=replace(usual.finishing, **chosen("fold", "pair")),
+                finishing=replace(usual.finishing, int8=given["int8"], **chosen("fold", "pair")),
                 evaluation=replace(usual.evaluation, **chosen("samples", "limit")),
             )
             summary = wanted.run(train, test, out)

@@ -11,7 +11,7 @@ import click
 from click.core import ParameterSource
 
 from sensecert.cli import options, report
-from sensecert.cli.improving.pytorch import OPTIMISERS, SEED, folding, using_pytorch
+from sensecert.cli.improving.pytorch import OPTIMISERS, SEED, finishing_options, using_pytorch
 from sensecert.cli.options import COUNT, PATH
 from sensecert.errors import InvalidRequestError, as_invalid_request
 from sensecert.files.text import read_text
@@ -98,7 +98,7 @@ def _part(text: str) -> tuple[tuple[str, ...], tuple[slice, ...]]:
 )
 @options.radii_to_fit
 @click.option("--retrain", is_flag=True, help="After fitting, train again on all the examples.")
-@folding
+@finishing_options
 @click.option("--unlabelled", type=PATH, metavar="DATA", help="Inputs without labels, for --logic to use.")
 @click.option(
     "--logic",
@@ -206,7 +206,7 @@ def _train_reader(
     torch.manual_seed(given["seed"])
     network = reader_network(reading, data.spec.shape, TRUNKS[given["network"]])
     examples = math.ceil(training.batch / math.prod(reading.grid))
-    train_reader(data, reading, network, replace(training, batch=examples), out)
+    train_reader(data, reading, network, replace(training, batch=examples), out, given["int8"])
     report.wrote(out)
 
 
