@@ -96,7 +96,8 @@ def test_tiles_are_learnt_from_totals_alone_across_an_interruption(tmp_path, mon
         patch.setattr(trainer, "export_reader", interrupt)
         assert "Aborted" in run(tmp_path, *options).stderr
     assert "holds a run with rules" in run(tmp_path, *options, rules=PIPS + "1 Pips(0, 0, 0)\n").stderr
-    assert "resuming after step 60" in run(tmp_path, *options).stderr
+    log = run(tmp_path, *options, "--int8").stderr
+    assert ("resuming after step 60" in log, "of float32's average radius" in log) == (True, True)
     assert {path.name for path in tmp_path.iterdir()} == {"pips.npz", "rules.mln", "mine"}
 
     data = load_dataset(tmp_path / "pips.npz")

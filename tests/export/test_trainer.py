@@ -33,7 +33,7 @@ def certifies(folder, colours):
 
 
 def test_data_and_rules_become_a_pipeline_that_is_never_overwritten(colours, tmp_path):
-    result = run(colours, "--part", "warm=:,0:4")
+    result = run(colours, "--part", "warm=:,0:4", "--int8")
     assert "class sensor alone" in result.stdout
     assert "step 30 of 30" in result.stderr
     assert "no sensor for calm" in result.stderr
@@ -50,7 +50,7 @@ def test_the_later_steps_take_what_training_writes(colours, tmp_path):
         result = CliRunner().invoke(main, [name, *map(str, [tmp_path / "mine", *arguments])])
         assert result.exit_code == 0, result.stderr
 
-    assert "the sensors are in int8" in run(colours, "--no-fit").stderr
+    assert "the sensors are in int8" in run(colours, "--no-fit", "--int8").stderr
     step("fit", colours, "--out", tmp_path / "fit", "--samples", 500)
     step("fold", "--out", tmp_path / "fold")
     step("pair", "--out", tmp_path / "pair")
