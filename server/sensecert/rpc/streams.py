@@ -66,9 +66,8 @@ class Stream:
 
     def _pack(self, frame: Any) -> tuple[dict[str, Any], Reader]:
         """A request's content, and how to read the reply if it succeeds."""
-        return {
-            "frame": wire.pack_request(self._pipeline, read_input(frame), self._request)
-        }, wire.unpack_outcome
+        request = wire.pack_request(self._pipeline, read_input(frame), self._request)
+        return {"frame": request}, wire.unpack_outcome
 
     def _outcome(self, reply: CertifyStreamResponse) -> Any:
         if isinstance(read := self._unanswered.popleft(), InvalidRequestError):
