@@ -18,7 +18,7 @@ from sensecert_reasoning.timing import attempt
 # Under a deadline, sampling ends early by this many times the duration of `Proof.rehearse` for each input.
 RESERVE = 20
 # The part of the time left that a round may plan to take. One that the deadline cuts short is lost whole.
-ROUND_SHARE = 0.6
+ROUND_SHARE = 0.8
 
 Round = dict[Inquiry, int]  # the draws for each
 
