@@ -1,6 +1,7 @@
 """Several inputs under one deadline."""
 
 import math
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ from scipy.special import ndtr
 
 from sensecert import Certifier, Threat
 from sensecert.certification.batch import RESTART, TOGETHER, certify_batch
+from sensecert.certification.label.claim import LabelClaim
 from sensecert.certification.verify import faults_in
 from sensecert.deadline import Stop
 from sensecert.errors import InvalidRequestError, SensorError
@@ -19,6 +21,7 @@ from sensecert_reasoning import timing
 from tests.pipelines import SIGMA, at, halfspace, save_manifest, save_model
 from tests.server.certification.test_certify import assert_within_alpha
 from tests.server.certification.test_deadlines import clock  # noqa: F401
+from tests.server.certification.test_pools import GROUPS, zoo
 
 
 class HalfSpace:
@@ -107,3 +110,10 @@ def test_time_goes_first_to_the_verdicts_that_can_be_settled(plane, clock):  # n
     inputs = [at(SIGMA)] * 12 + [at(1.7 * SIGMA)] * 8
     found = certify_batch(plane, HalfSpace(20), inputs, Request(radius=SIGMA), Stop(20 * 4000))
     assert all(c.certified for c in found[12:])
+
+
+def test_inputs_that_get_no_draws_are_reasoned_about_once(tmp_path, clock):  # noqa: F811
+    pipeline, inputs = zoo(tmp_path, levels=GROUPS), [np.zeros(10, np.float32)] * 20
+    with patch.object(LabelClaim, "findings", autospec=True, side_effect=LabelClaim.findings) as findings:
+        found = certify_batch(pipeline, HalfSpace(), inputs, Request(radius=SIGMA), Stop(0))
+    assert ({c.abstention.reason for c in found}, findings.call_count) == ({Reason.DEADLINE}, 1)

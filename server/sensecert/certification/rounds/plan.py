@@ -84,13 +84,13 @@ class Outcome:
         return min(each.draws_needed(radius) for each in (proof, *levels))
 
     def findings(self, *, out_of_time: bool) -> Findings:
-        """Those that a time limit has cut short are not remembered."""
+        """Those that a time limit has cut short are not kept, unless of no votes, which never get time."""
         if (found := self._findings.get(out_of_time)) is None:
             plan, before = self._plan, overruns()
             found = plan.claim.findings(
                 self.proof, plan.budget, hurried=plan.has_deadline, out_of_time=out_of_time
             )
-            if overruns() == before:
+            if overruns() == before or not self.votes.draws:
                 self._findings[out_of_time] = found
         return found
 
