@@ -10,8 +10,11 @@ from sensecert_export.steps.checkpoint import Checkpoint
 from sensecert_export.stickers.masks import FILL
 from sensecert_export.training import Training, best_device, frozen, minimise, precision_for, score
 
-CANDIDATES = 4  # pairs to try on each image
+CANDIDATES = 6  # pairs to try on each image
 RANDOM_START = 0.1  # share of the steps that take any pair, while the network finds all of them hard
+# After this share of the steps, an image's loss is bounded (Zhang and Sabuncu, 2018). Where two classes look
+# alike under some pair, only one can be certified, and an unbounded loss would have both lose now and then.
+PLAIN_START, BOUND = 0.8, 2.0
 REMEMBERED = 64  # hard pairs for each class
 NEIGHBOURS = 12
 # A candidate's mask is new with the first chance, and a neighbour of the remembered one with the second.
@@ -77,10 +80,11 @@ def train_on_masks(
     search = _Search(network, hidden, len(groupings[0]))
 
     def losses(masked: Tensor, truth: Tensor) -> Tensor:
+        """[images, pairs, groupings]"""
         with precision:
             logits = score(network, masked)
         each = [group_scores(logits, members).log_softmax(-1) * members[truth, None] for members in groupings]
-        return -torch.cat(each, dim=-1).sum(-1)
+        return -torch.stack([logs.sum(-1) for logs in each], dim=-1)
 
     def loss(progress: float) -> Tensor:
         rows = torch.randint(len(inputs), (training.batch,), device=device)
@@ -89,9 +93,10 @@ def train_on_masks(
         if progress > RANDOM_START:
             candidates = search.propose(truth)
             with torch.no_grad(), frozen(network):
-                hardest = losses(search.masked(images, candidates), truth).argmax(1)
+                hardest = losses(search.masked(images, candidates), truth).sum(-1).argmax(1)
             pairs = candidates.take_along_dim(hardest[:, None, None], dim=1)
             search.remember(truth, pairs[:, 0])
-        return losses(search.masked(images, pairs), truth).mean()
+        found = losses(search.masked(images, pairs), truth)
+        return (-BOUND * (-found / BOUND).expm1() if progress > PLAIN_START else found).sum(-1).mean()
 
     minimise(loss, search, training, checkpoint, images=True, recordable=False)
