@@ -109,7 +109,7 @@ def attacks(certifier: Certifier, attacker: Attacker, images: list[np.ndarray], 
 @click.argument("images", type=click.Path(exists=True, path_type=Path))
 @click.option("--pipeline", default="signs", help="One with a sticker model, or with one class sensor first.")
 @click.option("--size", default=5, help="The sticker's side in pixels.")
-@click.option("--count", default=100, help="How many images to use, chosen at random.")
+@click.option("--count", default=30, help="How many images to use, chosen at random.")
 @click.option("--places", default=3, help="Where to put each kind of sticker on each image; 0 only times.")
 @click.option("--workers", type=int)
 def main(images: Path, pipeline: str, size: int, count: int, places: int, workers: int | None) -> None:
@@ -125,7 +125,9 @@ def main(images: Path, pipeline: str, size: int, count: int, places: int, worker
 
         columns = ["inputs", "count", "passes", "ms", "processor ms", "processor us a pass", "network alone"]
         table("Medians", [*columns, "ms at 95%"], timings(certifier, scores, chosen, size))
-        counts = attacks(certifier, Attacker(scores, size, chosen), chosen if places else [], places)
+        if not places:
+            return
+        counts = attacks(certifier, Attacker(scores, size, chosen), chosen, places)
     kinds, targets = ["random", "copied", "optimised"], sorted({target for _, target, _ in counts})
 
     def cell(kind: str, target: str) -> str:

@@ -218,5 +218,5 @@ def test_the_bundled_signs_tells_drawn_signs_and_their_groups_from_other_picture
         assert certifier.certify(stripes, samples=200).label == "none"
         assert certifier.pipeline.sensors[0].model.low_precision
         assert certifier.sampler.networks[0].narrowed
-        masked = certifier.certify(draw_sign("speed_50"), threat=Threat(sticker=5))
-    assert [(each.label, each.certified) for each in masked.levels] == [("speed_limit", True)]
+        masked = certifier.certify(draw_sign("keep_right"), threat=Threat(sticker=5))
+    assert [(each.label, each.certified) for each in masked.levels] == [("mandatory", True)]
