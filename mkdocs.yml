@@ -14,6 +14,7 @@ nav:
       - guides/train.md
       - guides/rules.md
       - guides/parts.md
+      - guides/segment.md
       - guides/deploy.md
       - guides/monitor.md
   - Reference:
@@ -30,6 +31,7 @@ nav:
       - proofs/worlds.md
       - proofs/paths.md
       - proofs/stickers.md
+      - proofs/masks.md
       - proofs/soft-logic.md
   - results.md
   - verified.md

@@ -99,3 +99,26 @@ class SimulatedSampler:
 
     def count_votes_at(self, inputs, draws, stop):
         return [self.count_votes(x, count, stop) for x, count in zip(inputs, draws, strict=True)]
+
+
+STREET = ["road", "car", "bus"]
+STREET_RULES = "exactly_one(road, car, bus).\nvehicle <=> car v bus.\n"
+# By column: road, road, car, bus, a tie of car and bus, and a tie of road and car.
+SCENE = np.array([[9, 9, 0, 0, 0, 9], [0, 0, 9, 0, 9, 9], [0, 0, 0, 9, 9, 0]], np.float32)[:, None].repeat(
+    4, 1
+)
+
+
+def street(folder, nodes=(("Identity", "x", "y"),), shape=SCENE.shape, rules=STREET_RULES, **top):
+    """A segmenter whose scores for a pixel are the pixel's own three values."""
+    save_model(folder / "model.onnx", nodes, ["y"], shape=shape)
+    if nodes[-1][0] == "ArgMax":
+        model = onnx.load(folder / "model.onnx")
+        model.graph.output[0].type.tensor_type.elem_type = TensorProto.INT64
+        onnx.save(onnx.shape_inference.infer_shapes(model), folder / "model.onnx")
+    sensor = {"model": "model.onnx", "kind": "categorical", "atoms": STREET}
+    groups = [line.split()[0] for line in rules.splitlines() if "<=>" in line]
+    save_manifest(folder, [sensor], STREET, shape, rules, format=2, decide="pixel", interior=groups, **top)
+    with (folder / "pipeline.toml").open("a", encoding="utf-8") as manifest:
+        manifest.write('\n[levels]\nkind = ["road", "vehicle"]\n')
+    return folder

@@ -26,7 +26,7 @@ class Certifier:
     def __init__(
         self, pipeline: str | Path | Pipeline, *, provider: Provider = "auto", workers: int | None = None
     ) -> None:
-        self.pipeline = pipeline if isinstance(pipeline, Pipeline) else load_pipeline(pipeline)
+        self.pipeline = pipeline if isinstance(pipeline, Pipeline) else load_pipeline(pipeline, masks=True)
         self.sampler = LocalSampler(self.pipeline, open_device(provider, workers))
 
     def certify(self, x: Input, *, timeout: float | None = None, **options: Unpack[Options]) -> Certificate:
@@ -35,6 +35,8 @@ class Certifier:
         `samples` is 100,000 and `alpha` 0.001 by default. Given a `radius`, it stops once that is proved or
         out of reach. Given a `timeout` in seconds, it returns the best certificate that the time allows.
         `threat` changes the attacker's powers, and `explain=True` adds what limits the radius.
+
+        A mask is tested at one `radius`, by default 0.68 sigma, on 1,000 `samples` by default.
         """
         return certify(self.pipeline, self.sampler, read_input(x), Request(**options), Stop(timeout))
 
@@ -57,6 +59,7 @@ class Certifier:
         timeout: float | None = None,
     ) -> Prediction:
         """Return the smoothed label without a radius, from as few draws as prove it."""
+        self.pipeline.require_one_label("predict")
         return Prediction.of(self.certify(x, samples=samples, alpha=alpha, radius=0.0, timeout=timeout))
 
     def clean_label(self, x: Input, *, timeout: float | None = None) -> str:

@@ -8,7 +8,13 @@ from typing import TypedDict
 from sensecert.errors import InvalidRequestError
 from sensecert.threat import EVERY_SENSOR, Threat
 
-DEFAULT_SAMPLES = 100_000
+
+class Usual(int):
+    """A default that the caller did not choose, so a pipeline with other needs may use its own."""
+
+
+DEFAULT_SAMPLES: int = Usual(100_000)
+MASK_SAMPLES = 1_000
 PREDICT_SAMPLES = 2_000
 DEFAULT_ALPHA = 0.001
 MAX_SAMPLES = 10_000_000

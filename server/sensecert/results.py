@@ -5,6 +5,7 @@ from enum import StrEnum
 from typing import TYPE_CHECKING
 
 from sensecert.images.framing import Framing
+from sensecert.images.masks import PixelMask
 from sensecert.threat import Threat
 
 if TYPE_CHECKING:
@@ -184,6 +185,7 @@ class Certificate:
     statement: str = ""  # what it holds against and which predictor it is about, in plain words
     refusal: str | None = None  # why the label is not certified against the edit that the threat names
     balls: tuple[Ball, ...] = ()  # the evidence against a turn, a gain or a shift
+    mask: PixelMask | None = None  # in place of `label`, if the pipeline gives one for each pixel
 
 
 @dataclass(frozen=True)
@@ -245,6 +247,7 @@ class PipelineInfo:
     answer_atoms: tuple[str, ...] = ()  # all those of the predicate `answer`
     answer_by_place: bool = False  # whether a label has one value for each place, or else lists its atoms
     framing: Framing | None = None  # how it fits a picture to its input; an older server does not say
+    gives_masks: bool = False
 
     @property
     def labels(self) -> tuple[str, ...]:

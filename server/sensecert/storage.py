@@ -1,5 +1,6 @@
 """A certificate as JSON, and back again whole."""
 
+import base64
 import json
 from collections.abc import Mapping
 from dataclasses import asdict, fields
@@ -15,7 +16,7 @@ if TYPE_CHECKING:
 
 def write_certificate(certificate: Certificate, **beside: object) -> str:
     """Return one line of JSON. Extra keys, such as the input's name, come before the certificate's."""
-    return json.dumps({**beside, **asdict(certificate)}, allow_nan=False)
+    return json.dumps({**beside, **asdict(certificate)}, allow_nan=False, default=_base64)
 
 
 def read_certificate(stored: Mapping[str, Any]) -> Certificate:
@@ -39,6 +40,10 @@ def read_certificate(stored: Mapping[str, Any]) -> Certificate:
         raise InvalidRequestError(f"not a certificate: {place}: {fault['msg']}") from None
     except ValueError:
         raise InvalidRequestError("not a certificate: it holds NaN or an infinity") from None
+
+
+def _base64(content: bytes) -> str:
+    return base64.b64encode(content).decode()
 
 
 @cache

@@ -35,19 +35,28 @@ class Augmentation:
 
     def __call__(self, images: Tensor, symmetric: Tensor) -> Tensor:
         """Vary `images` [N, C, H, W] within [0, 1]. Only those marked `symmetric` [N] may be mirrored."""
-        return self._relight(self._swap_background(self._move(images, symmetric))).clamp(0, 1)
+        return self._vary(images, self._grid(images, symmetric))
 
-    def _move(self, images: Tensor, symmetric: Tensor) -> Tensor:
+    def with_masks(self, images: Tensor, masks: Tensor) -> tuple[Tensor, Tensor]:
+        """Also move `masks` [N, H, W] as their images move. None is mirrored."""
+        grid = self._grid(images, images.new_zeros(len(images), dtype=torch.bool))
+        moved = functional.grid_sample(masks[:, None].float(), grid, "nearest", "reflection", False)
+        return self._vary(images, grid), moved[:, 0].to(masks.dtype)
+
+    def _grid(self, images: Tensor, symmetric: Tensor) -> Tensor:
         angle = _uniform(images, self.rotation)
         mirror = torch.where(symmetric & (_uniform(images, 1) < 0), -1, 1)
         cos, sin = angle.cos(), angle.sin()
         linear = torch.stack([mirror * cos, -sin, mirror * sin, cos], dim=1).view(-1, 2, 2)
         linear = linear * _uniform(images, self.zoom, 1, 1).exp() + _uniform(images, self.stretch, 2, 2)
         affine = torch.cat([linear, _uniform(images, self.shift, 2, 1)], dim=2)
-        grid = functional.affine_grid(affine, list(images.shape), align_corners=False)
+        return functional.affine_grid(affine, list(images.shape), align_corners=False)
+
+    def _vary(self, images: Tensor, grid: Tensor) -> Tensor:
         # Bilinear sampling would leave every training image more blurred than those seen in service.
         moved = functional.grid_sample(images, grid, "bicubic", "reflection", align_corners=False)
-        return moved.clamp(1e-4, 1)  # above 0, so that every image has a brightness to divide by
+        moved = moved.clamp(1e-4, 1)  # above 0, so that every image has a brightness to divide by
+        return self._relight(self._swap_background(moved)).clamp(0, 1)
 
     def _swap_background(self, images: Tensor) -> Tensor:
         """Under heavy noise the scenery can be clearer than the object, and be learnt in its place."""

@@ -32,7 +32,7 @@ def certify_batch(
     """
     one_run = request.radius is None and stop.remaining is None and request.samples >= FILLS_BATCHES
     most = min(TOGETHER, max(1, TOGETHER_VALUES // pipeline.smoothing.size))
-    size = 1 if request.threat.edit or one_run else most
+    size = 1 if request.threat.edit or pipeline.pixels or one_run else most
     results: list[Result] = []
     for first in range(0, len(inputs), size):
         some = [inputs[index] for index in range(first, min(first + size, len(inputs)))]

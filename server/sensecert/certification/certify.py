@@ -13,6 +13,7 @@ from sensecert.certification.issuing import issued
 from sensecert.certification.label.claim import LabelClaim
 from sensecert.certification.path.covering import AT_INPUT, along
 from sensecert.certification.path.edits import path_of
+from sensecert.certification.pixels.certify import for_each_pixel
 from sensecert.certification.rounds.pacing import Pacer
 from sensecert.certification.rounds.plan import Plan
 from sensecert.certification.splitting import among_sensors
@@ -33,6 +34,10 @@ KEPT_PLANS = 4  # for each pipeline
 def certify(pipeline: Pipeline, sampler: Sampler, given: Given, request: Request, stop: Stop) -> Certificate:
     """Certify within a radius, or against the edit that the request's threat names."""
     draws, edit = Draws(pipeline, sampler, given, stop), request.threat.edit
+    if pipeline.pixels:
+        with draws.clock:
+            mask = for_each_pixel(pipeline.pixels, draws, request)
+        return issued(mask, draws)
     if not edit:
         return dict(within_radius([draws], request))[draws]
     certificate = None

@@ -2,6 +2,7 @@
 
 from sensecert.certification.certify import claim_for
 from sensecert.certification.label import forecast as of_labels
+from sensecert.certification.pixels import certify as of_pixels
 from sensecert.certification.proof import Proof
 from sensecert.certification.world import forecast as of_worlds
 from sensecert.deadline import Stop
@@ -34,6 +35,8 @@ def label_of_clean(pipeline: Pipeline, votes: Votes) -> str:
 
 def largest_radius(pipeline: Pipeline, request: Request) -> float:
     """From unanimous votes: for one world, or for the most favoured of the first few classes."""
+    if pipeline.pixels:
+        return of_pixels.largest_radius(pipeline, pipeline.pixels, request)
     if pipeline.decides_by_world:
         return of_worlds.ceiling(pipeline, request)
     labels = range(min(len(pipeline.classes), CLASSES_TRIED))

@@ -12,6 +12,7 @@ from sensecert.certification.issuing.statement import misstated
 from sensecert.certification.label import verify as label
 from sensecert.certification.path import verify as path
 from sensecert.certification.path.edits import path_of
+from sensecert.certification.pixels import verify as pixels
 from sensecert.certification.sticker import verify as sticker
 from sensecert.certification.world import verify as world
 from sensecert.errors import InvalidRequestError
@@ -32,6 +33,8 @@ def faults_in(certificate: Certificate, pipeline: Pipeline, x: Tensor | None = N
         return [
             f"it is for the pipeline {c.digest} at sigma {c.sigma}, not {pipeline.digest} at {pipeline.sigma}"
         ]
+    if c.mask or pipeline.pixels:
+        return list(pixels.faults(c, pipeline)) or list(misstated(c, pipeline))
     if c.method == unasked.METHOD:
         return unasked.faults(c) or list(misstated(c, pipeline))
     under_edit = sticker.faults if c.threat.edit == "sticker" else _faults_along_path

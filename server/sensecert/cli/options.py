@@ -1,15 +1,16 @@
 """Options that several commands share. An option's name has one meaning and one unit in all of them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
+from click.core import ParameterSource
 
 from sensecert.files.printing import printable
 from sensecert.files.text import ENCODING
-from sensecert.request import DEFAULT_ALPHA, DEFAULT_SAMPLES
+from sensecert.request import DEFAULT_ALPHA, DEFAULT_SAMPLES, MASK_SAMPLES
 
 if TYPE_CHECKING:
     from sensecert.rpc.transport import Tls
@@ -54,6 +55,20 @@ def take(given: dict[str, Any], kind: type[T], **more: Any) -> T:
     return kind(**{name: value for name, value in values.items() if value is not None}, **more)
 
 
+def chosen() -> dict[str, Any]:
+    """The running command's options that are not left at their defaults."""
+    context = click.get_current_context()
+    source = context.get_parameter_source
+    return {name: value for name, value in context.params.items() if source(name) != ParameterSource.DEFAULT}
+
+
+def refuse(names: Collection[str], reason: str) -> None:
+    """Fails if the user has turned on one of these options."""
+    for option in click.get_current_context().command.params:
+        if option.name in names and chosen().get(option.name, False) is not False:
+            raise click.UsageError(f"{option.opts[0]} {reason}")
+
+
 def numbers(text: str) -> tuple[float, ...]:
     try:
         return tuple(map(float, text.split(",")))
@@ -89,6 +104,13 @@ class_map = click.option(
     metavar="LABEL=CLASS,...",
     help="Use only the examples with these labels, as these classes. @FILE reads them from a file.",
 )
+ignore = click.option(
+    "--ignore-value",
+    "ignore",
+    type=int,
+    metavar="VALUE",
+    help="The value that marks an unlabelled pixel in DATA's masks.",
+)
 out_folder = click.option("--out", required=True, type=PATH, help="A new folder for the result.")
 samples_each = click.option("--samples", default=2000, help="Noisy copies to draw for each example.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON, one object on each line.")
@@ -104,7 +126,12 @@ radii_to_fit = together(
     renamed("--radii", "--radii-in-sigmas"),
 )
 budget = together(
-    click.option("--samples", default=DEFAULT_SAMPLES, help="The most noisy copies to draw for one input."),
+    click.option(
+        "--samples",
+        type=int,
+        show_default=f"{DEFAULT_SAMPLES}, or {MASK_SAMPLES} for a mask",
+        help="The most noisy copies to draw for one input.",
+    ),
     click.option(
         "--alpha", default=DEFAULT_ALPHA, help="The probability allowed for a certificate to be wrong."
     ),

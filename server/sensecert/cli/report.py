@@ -45,6 +45,9 @@ class Rows:
             say(f'  differs from the clean answer: on the input as it is, the models say "{clean_label}"')
 
     def _below(self, c: Certificate) -> Iterator[str]:
+        if c.mask and not c.abstention:
+            shares = (f"{name or '(abstains)'} {share:.1%}" for name, share in c.mask.shares().items())
+            yield from textwrap.wrap(", ".join(shares), 100, initial_indent="  ", subsequent_indent="  ")
         for level in c.levels:
             yield f"{self._answer('', c, level)}  ({level.name}){_verdict(c, level)}"
         if c.radii and c.label is not None:
@@ -57,7 +60,7 @@ class Rows:
 
     def _answer(self, name: str, c: Certificate, of: Certificate | Level) -> str:
         radius = "-" if c.threat.edit and not of.radius else round_down(of.radius)
-        return self._start(name, of.label, radius)
+        return self._start(name, "(a mask)" if c.mask and not c.abstention else of.label, radius)
 
     def _start(self, name: str, label: str | None, radius: str) -> str:
         return answer(name, self._width, label, radius, self._label_width)

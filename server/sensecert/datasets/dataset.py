@@ -104,12 +104,12 @@ def load_dataset(
     )
 
 
-def load_unlabelled(path: Path, spec: InputSpec) -> Dataset:
+def load_unlabelled(path: Path, spec: InputSpec | None) -> Dataset:
     """Every image and .npy file under a folder, or the inputs of a dataset file. All have the label 0."""
-    source = read_source(path, spec.named, labelled=False)
+    source = read_source(path, spec.named if spec else (), labelled=False)
     if not source.names:
         raise DatasetError(f"{path}: found no examples")
-    labels = np.zeros(len(source.names), np.intp)
+    spec, labels = spec or _spec_of(source, 0), np.zeros(len(source.names), np.intp)
     return Dataset(spec, ("",), tuple(source.names), labels, _groups(source, slice(None)), source.read)
 
 

@@ -84,6 +84,9 @@ class Settings:
     def ablates(self) -> bool:
         return self.rule_groups or bool(self.attacked_shares)
 
+    def rows(self, count: int) -> list[int]:
+        return sorted(np.random.default_rng(self.seed).permutation(count)[: self.limit].tolist())
+
 
 @dataclass(frozen=True)
 class Backend:
@@ -117,6 +120,8 @@ def evaluate_on(
 ) -> Summary:
     """Do what `evaluate` does, with any source of certificates, such as a server."""
     info, out, settings = backend.info, Path(out), settings or Settings()
+    if info.gives_masks:
+        raise InvalidRequestError(f"{info.name} gives masks, which sensecert.evaluation.masks evaluates")
     source = None if isinstance(data, Dataset) else Path(data)
     if not isinstance(data, Dataset):
         classes, answers = (TRUTH_VALUES, None) if settings.query else (info.classes, info.spelling)
@@ -126,8 +131,8 @@ def evaluate_on(
         variants.LABEL: variants.as_certified,
         **({} if settings.query else variants.by_level(info)),
     }
-    rows = sorted(np.random.default_rng(settings.seed).permutation(len(data))[: settings.limit].tolist())
-    fingerprint = _fingerprint(data, rows)
+    rows = settings.rows(len(data))
+    fingerprint = fingerprint_of(data, rows)
     identity = {
         "digest": info.digest,
         **settings.options,
@@ -167,7 +172,7 @@ def _finish(
     for batch in in_batches("evaluating", unfinished, lambda _: size):
         missing = {t: [row for row in batch if row not in done[t]] for t in threats}
         found = {
-            t: _certify(backend, data, missing[t], settings.options | Options(threat=t)) for t in threats
+            t: certify_rows(backend, data, missing[t], settings.options | Options(threat=t)) for t in threats
         }
         for threat in threats:
             for row, record in zip(missing[threat], found[threat], strict=True):
@@ -216,7 +221,7 @@ def _variants(backend: Backend, settings: Settings) -> dict[str, Variant]:
     return found | by_attacked_share(files, settings.attacked_shares)
 
 
-def _fingerprint(data: Dataset, rows: Sequence[int]) -> str:
+def fingerprint_of(data: Dataset, rows: Sequence[int]) -> str:
     """A hash of the labels and decoded inputs, so that a run resumes if its data moved, but not changed."""
     digest = hashlib.sha256()
     for row in rows:
@@ -226,7 +231,7 @@ def _fingerprint(data: Dataset, rows: Sequence[int]) -> str:
     return f"sha256:{digest.hexdigest()}"
 
 
-def _certify(backend: Backend, data: Dataset, rows: Sequence[int], options: Options) -> list[Record]:
+def certify_rows(backend: Backend, data: Dataset, rows: Sequence[int], options: Options) -> list[Record]:
     def alone(x: Tensor) -> Certificate | SensecertError:
         try:
             return backend.certify(x, **options)

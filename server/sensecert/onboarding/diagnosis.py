@@ -65,10 +65,11 @@ class NoiseEffect:
 def capacity(certifier: Certifier, request: Request) -> Capacity:
     pipeline, sampler = certifier.pipeline, certifier.sampler
     x = np.full(pipeline.input.shape, np.mean(pipeline.input.range or 0), np.float32)
+    draw = sampler.pixel_votes if pipeline.pixels else sampler.count_votes
     draws, seconds = sampler.batch * sampler.device.workers.count // 2, 0.0
     while seconds < TIMING_SECONDS / 2:
         draws, start = max(2 * draws, 1), time.perf_counter()
-        sampler.count_votes(x, draws, Stop())
+        draw(x, draws, Stop())
         seconds = time.perf_counter() - start
     reasoner, runs = pipeline.reasoner, dict.fromkeys((s.model, s.window) for s in pipeline.sensors)
     return Capacity(

@@ -17,6 +17,7 @@ from sensecert.sampling.adapting import adapt
 from sensecert.sampling.batching.trace import needed_for
 from sensecert.sampling.devices.cpu import Device
 from sensecert.sampling.outputs import (
+    CROPS,
     doubt_about_scores,
     quarrel_with_label,
     why_no_classes,
@@ -50,10 +51,10 @@ def read_heads(
     """
     model = template.model
     if model.detects or model.metadata.get("task") in DENSE_TASKS:
-        raise PipelineError(f"{model.path.name} is a detector or a segmenter; a sensor must be a classifier")
+        raise PipelineError(f"{model.path.name} is a detector, which picks out objects. {CROPS}")
     low, high = spec.range or (-1.0, 1.0)
     probe = np.random.default_rng(0).uniform(low, high, (3, *spec.shape)).astype(np.float32)
-    run, results = _start(template, probe[0])
+    run, results = start(template, probe[0])
     sensors = {
         name: replace(template, output=name, names=("",) * result.size) for name, result in results.items()
     }
@@ -61,7 +62,7 @@ def read_heads(
     maps = _feature_maps(model, {name: results[name] for name in unread})
     unread = [name for name in unread if name not in maps]
     for name in unread:
-        boxes = BOXES.search(name) and "holds a detector's boxes"
+        boxes = BOXES.search(name) and f"holds a detector's boxes. {CROPS}"
         if fault := boxes or why_no_classes(sensors[name], results[name]):
             raise PipelineError(f"{model.path.name}: output {name!r} {fault}")
 
@@ -91,6 +92,9 @@ def read_heads(
         heads[name] = _read_scores(sensors[name], scores, probe, run, False if decided_apart else None)
         heads[name].atoms = list(model.column_names[name])
     if not heads:
+        for name, result in results.items():
+            if fault := why_no_classes(sensors[name], result):
+                raise PipelineError(f"{model.path.name}: output {name!r} {fault}")
         raise PipelineError(f"{model.path.name} has no output of scores; export its logits or probabilities")
 
     ordered, listed = [heads[name] for name in results if name in heads], list(listed_names(model))
@@ -112,7 +116,7 @@ def _feature_maps(model: Model, results: dict[str, NDArray[Any]]) -> list[str]:
     return [name for name in dense if {name, model.sources[name]} & used and not BOXES.search(name)]
 
 
-def _start(sensor: Sensor, x: Tensor) -> tuple[Run, dict[str, NDArray[Any]]]:
+def start(sensor: Sensor, x: Tensor) -> tuple[Run, dict[str, NDArray[Any]]]:
     """The model behind the layers that a pipeline puts before it, and all its outputs for `x`."""
     model, device = sensor.model, Device(workers=1)
     proto, rows = model.load(), next(iter(declared_sizes(model.input)), None) or 1

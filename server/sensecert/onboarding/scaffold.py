@@ -14,6 +14,7 @@ from sensecert.files.printing import printable
 from sensecert.onboarding.choices import Choices, input_for
 from sensecert.onboarding.class_names import as_atoms
 from sensecert.onboarding.heads import Head, read_heads
+from sensecert.onboarding.segmenters import mask_head
 from sensecert.pipeline.input_table import InputTable
 from sensecert.pipeline.onnx_files import Model, read_model
 from sensecert.pipeline.sensors import Sensor
@@ -52,9 +53,12 @@ def scaffold(paths: Sequence[Path], out: Path, choices: Choices) -> list[str]:
             copy_model(model.path, folder / file)
             sensor = Sensor(model, "", True, False, False, mean, std, slice(0), file, window)
             taken = {atom for head in heads for atom in head.atoms}
-            found, maps = read_heads(sensor, spec, choices.scores, taken)
+            mask = mask_head(sensor, spec, choices.scores, choices.classes) if len(models) == 1 else None
+            found, maps = ([mask], []) if mask else read_heads(sensor, spec, choices.scores, taken)
             heads += found
             notes += [f"{file}: the output {name!r} is a feature map, so it is left out." for name in maps]
+        if mask:
+            notes.append(f"the output {mask.output!r} is read as a mask, with a class for each pixel.")
         classes, interior = _choose_classes(heads, as_atoms(choices.classes))
         write_manifest(
             folder,
@@ -64,6 +68,7 @@ def scaffold(paths: Sequence[Path], out: Path, choices: Choices) -> list[str]:
             spec,
             _rules(heads, classes),
             COMMENTS,
+            decide="pixel" if mask else None,
             interior=interior,
             input={key: getattr(table, key) or None for key in ("range", "mean", "std")},
             sensors=[_sensor_table(head, choices.constants) for head in heads],

@@ -6,7 +6,7 @@ import math
 import tomllib
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import groupby
 from pathlib import Path
@@ -14,13 +14,14 @@ from typing import Any
 
 import numpy as np
 
-from sensecert.errors import PipelineError, UnknownPipelineError, blaming, suggest
+from sensecert.errors import InvalidRequestError, PipelineError, UnknownPipelineError, blaming, suggest
 from sensecert.files.text import read_text
 from sensecert.inputs import InputSpec
 from sensecert.pipeline.deciding import Deciding
 from sensecert.pipeline.levels import describe_levels
 from sensecert.pipeline.manifest import TRUST_KEYS, Manifest, check_table
 from sensecert.pipeline.masking import Masking, read_masking
+from sensecert.pipeline.pixels import Pixels, read_pixels
 from sensecert.pipeline.sensors import Sensor, read_sensors
 from sensecert.pipeline.windows import overlapping
 from sensecert.results import InputInfo, InputRadius, PipelineInfo, SensorInfo
@@ -63,6 +64,14 @@ class Pipeline:
     answer: str | None = None  # the predicate whose true atoms are the answer
     levels: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # further choices among atoms
     sigmas: Mapping[str, float] = field(default_factory=dict)  # of the named inputs
+    pixels: Pixels | None = None  # if it gives a mask
+
+    def require_one_label(self, what: str) -> None:
+        if self.pixels:
+            raise InvalidRequestError(
+                f"{self.name} gives a mask, and {what} needs one label for the whole input; "
+                "a mask can be certified within an L2 radius, served, verified and evaluated"
+            )
 
     @cached_property
     def decision(self) -> Decider:
@@ -159,6 +168,7 @@ class Pipeline:
             answer_atoms=answers.atoms if answers else (),
             answer_by_place=bool(answers and answers.places),
             framing=spec.framing,
+            gives_masks=self.pixels is not None,
         )
 
     def radii(self, radius: float) -> tuple[InputRadius, ...]:
@@ -166,8 +176,11 @@ class Pipeline:
         return tuple(InputRadius(name, radius * (sigma / self.sigma)) for name, sigma in self.sigmas.items())
 
 
-def load_pipeline(location: str | Path) -> Pipeline:
-    """Load a pipeline folder, or a bundled pipeline by its name."""
+def load_pipeline(location: str | Path, *, masks: bool = False) -> Pipeline:
+    """Load a pipeline folder, or a bundled pipeline by its name.
+
+    One that gives `masks` is refused, unless the caller says that it can use them.
+    """
     path = find_manifest(location)
     with _blaming(path):
         document = tomllib.loads(read_text(path))
@@ -217,6 +230,12 @@ def load_pipeline(location: str | Path) -> Pipeline:
                     f"sticker.model: it gives only a class, and the hard rules do not put "
                     f"{pipeline.classes[level.labels.index('')]!r} in one of levels.{level.name}"
                 )
+        if manifest.decide == "pixel":
+            ground = reasoner.rules if isinstance(reasoner, MarkovNetwork) else ()
+            pixels = read_pixels(manifest, spec, pipeline.classes, ground, pipeline.info.levels)
+            pipeline = replace(pipeline, pixels=pixels)
+    if not masks:
+        pipeline.require_one_label("this command")
     return pipeline
 
 

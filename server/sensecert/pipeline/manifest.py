@@ -137,7 +137,7 @@ class Manifest(Table):
     tie: Annotated[float, Field(gt=0)] | None = None
     search_budget: Annotated[int, Field(ge=0)] | None = None
     rules: Name | None = None
-    decide: Literal["marginal", "world"] = "marginal"
+    decide: Literal["marginal", "world", "pixel"] = "marginal"
     classes: Annotated[list[Name], Field(min_length=2)] = []
     answer: Name | None = None
     levels: dict[Name, Annotated[list[Name], Field(min_length=2)]] = {}

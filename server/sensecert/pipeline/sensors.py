@@ -31,6 +31,7 @@ class Sensor:
     window: Window
     names: tuple[str, ...] = ()  # of its atoms
     gives_classes: bool = False  # whether all its atoms are classes
+    segments: bool = False  # whether it votes at each pixel
     scores_declared: bool = False  # whether pipeline.toml says what its scores are
     cap: float = DEFAULT_CAP  # the most that its probits count for, either way, in a world's score
     # Its input is multiplied by this before the noise and divided after it, so that one noise serves inputs
@@ -69,6 +70,7 @@ def read_sensors(manifest: Manifest, spec: InputSpec, path: Path) -> Iterator[Se
                 window=window,
                 names=tuple(map(canonical_atom, atoms)),
                 gives_classes=set(atoms) <= classes,
+                segments=manifest.decide == "pixel",
                 scores_declared=table.scores is not None,
                 cap=table.cap,
                 gain=_gain(manifest.least_sigma, manifest.sigmas[table.input]) if table.input else 1.0,

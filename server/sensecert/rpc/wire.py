@@ -17,7 +17,7 @@ from sensecert import results
 from sensecert.errors import InvalidRequestError, SensecertError, Sifted, blaming
 from sensecert.images.frames import Picture, Region, Sheet
 from sensecert.inputs import Given, Tensor
-from sensecert.request import Options, Request
+from sensecert.request import Options, Request, Usual
 from sensecert.rpc.pictures import (
     Form,
     is_bare_region,
@@ -116,7 +116,7 @@ def _unpack_form(message: Form) -> Tensor | Picture:
 
 
 def pack_request(pipeline: str, x: Given, request: Request) -> CertifyRequest:
-    return CertifyRequest(pipeline=pipeline, input=pack_input(x), **pack(request))
+    return CertifyRequest(pipeline=pipeline, input=pack_input(x), **_pack_options(request))
 
 
 def pack_batch(pipeline: str, inputs: Sequence[Given], request: Request) -> CertifyBatchRequest:
@@ -124,7 +124,12 @@ def pack_batch(pipeline: str, inputs: Sequence[Given], request: Request) -> Cert
     sheet = worth_sharing(inputs)
     packed = (pack_box(x) if isinstance(x, Region) and x.sheet is sheet else pack_input(x) for x in inputs)
     picture = pack_picture(sheet.picture) if sheet else None
-    return CertifyBatchRequest(pipeline=pipeline, inputs=packed, picture=picture, **pack(request))
+    return CertifyBatchRequest(pipeline=pipeline, inputs=packed, picture=picture, **_pack_options(request))
+
+
+def _pack_options(request: Request) -> Any:
+    """The server knows the pipeline, and so which budget is usual for it."""
+    return {name: value for name, value in pack(request).items() if not isinstance(value, Usual)}
 
 
 def unpack_batch(message: CertifyBatchRequest) -> Sifted[Given]:

@@ -17,13 +17,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sensecert.deadline import Stop
-from sensecert.errors import SensorError
+from sensecert.errors import InvalidRequestError, SensorError
 from sensecert.inputs import Tensor
 from sensecert.pipeline.load import Pipeline
 from sensecert.pipeline.masking import Masks, Pairs
+from sensecert.pipeline.pixels import Labels
 from sensecert.sampling.devices.cpu import Device
 from sensecert.sampling.masked import MaskedReader
 from sensecert.sampling.runner import Network, load_network
+from sensecert.sampling.segmenting import PixelReader
 from sensecert.sampling.tiling import Tiling
 from sensecert.sampling.votes import Ballots, Votes
 from sensecert.smoothing.gaussian import Gaussian
@@ -44,6 +46,7 @@ class LocalSampler:
         self._spare: list[Words] = []
         loaded = [load_network(pipeline, tiling, device) for tiling in Tiling.of(pipeline.sensors)]
         self._masked = MaskedReader(pipeline, device, loaded)
+        self._pixels = pipeline.pixels and PixelReader(loaded[0], pipeline.pixels.shape)
         first_tiles = [replace(each, tiling=Tiling(each.tiling.tiles[:1])) for each in loaded]
         step, seconds = device.workers.start(self._measure_step(first_tiles), pipeline.name).result()
         # A draw with more tiles than suit one step takes several, so that other requests get their turn.
@@ -61,6 +64,7 @@ class LocalSampler:
 
     def count_votes_at(self, inputs: Sequence[Tensor], draws: Sequence[int], stop: Stop) -> list[Votes]:
         """The inputs share batches, so few draws for each cost no more than as many for one."""
+        self._pipeline.require_one_label("counting votes")
 
         def add(network: Network, noisy: Tensor, runs: Runs, counts: Floats) -> None:
             network.add_votes_by_run(noisy, [(rows, counts[index]) for index, rows in runs])
@@ -124,10 +128,21 @@ class LocalSampler:
         brief = draws * self._draw_seconds < self.device.brief_seconds
         return workers.finish([lane() for _ in firsts[:lanes]], stop, self._pipeline.name, brief=brief)
 
+    def pixel_votes(self, x: Tensor, draws: int, stop: Stop) -> Labels:
+        if not (reader := self._pixels):
+            raise InvalidRequestError(f"{self._pipeline.name} gives no masks")
+
+        def add(network: Network, noisy: Tensor, rows: int, maps: list[Labels]) -> None:
+            maps.append(reader.read(network, noisy, rows))
+
+        return np.concatenate([maps for lane in self.sample(x, draws, stop, list, add) for maps in lane])
+
     def masked_votes(self, x: Tensor, masks: Masks, pairs: Pairs, stop: Stop) -> Ballots:
+        self._pipeline.require_one_label("sticker")
         return self._masked.votes(x, masks, pairs, stop)
 
     def clean_votes(self, x: Tensor, stop: Stop | None = None) -> Votes:
+        self._pipeline.require_one_label("a pass without noise")
         counts, stop = self.device.xp.zeros(len(self._pipeline.atoms)), stop or Stop()
         for network in self.networks:
             stop.check()
@@ -186,7 +201,10 @@ class LocalSampler:
             counts = self.device.xp.zeros(len(self._pipeline.atoms))
             for network, noisy in self._perturb(centres, [(0, slice(rows))], rows, noise):
                 try:
-                    network.add_votes(noisy, rows, counts)
+                    if self._pixels:
+                        self._pixels.read(network, noisy, rows)
+                    else:
+                        network.add_votes(noisy, rows, counts)
                 except SensorError as error:
                     if error.__cause__:  # the run itself failed, perhaps for memory; a NaN here is harmless
                         return math.inf

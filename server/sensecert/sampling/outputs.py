@@ -15,11 +15,16 @@ from sensecert.pipeline.sensors import Sensor
 from sensecert.sampling.probing import Row, Run, spread, spread_to_boundaries
 
 TIE, COARSE_TIE = 1e-5, 1e-2  # of the scores' size; rounding may decide a closer vote either way
+CROPS = (
+    "A detector cannot be certified: certify a classifier on its crops, with regions() and certify_batch()"
+)
 NEITHER = "export its logits or its probabilities"
 
 
 def check_outputs(sensors: Sequence[Sensor], probe: Tensor, run: Run) -> None:
     """Refuse sensors of one model that misread it. `probe` holds a few inputs."""
+    if sensors[0].segments:
+        return  # `PixelReader` checks it
     for sensor, scores in zip(sensors, run(probe[0], [sensor.output for sensor in sensors]), strict=True):
         place, output, atoms = sensor.place, sensor.output, sensor.atoms.stop - sensor.atoms.start
         if scores.dtype.kind != "f":
@@ -43,7 +48,7 @@ def why_no_classes(sensor: Sensor, scores: NDArray[Any]) -> str | None:
         return None
     return (
         f"has the shape {list(scores.shape)} for one input, as a segmenter's or a detector's output has; "
-        "a classifier gives one score for each class"
+        f'a segmenter needs decide = "pixel", which `init` writes if given --classes. {CROPS}'
     )
 
 

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from sensecert.deadline import Stop
 from sensecert.inputs import Tensor
 from sensecert.pipeline.masking import Masks, Pairs
+from sensecert.pipeline.pixels import Labels
 from sensecert_reasoning.arrays import Floats
 
 Ballots = NDArray[
@@ -46,6 +47,10 @@ class Sampler(Protocol):
 
     def clean_votes(self, x: Tensor, stop: Stop) -> Votes:
         """The votes on `x` itself, with no noise. They certify nothing. Raises `StoppedError`."""
+        ...
+
+    def pixel_votes(self, x: Tensor, draws: int, stop: Stop) -> Labels:
+        """A segmenter's classes [draws, pixels] under fresh Gaussian noise. Raises `StoppedError`."""
         ...
 
     def masked_votes(self, x: Tensor, masks: Masks, pairs: Pairs, stop: Stop) -> Ballots:

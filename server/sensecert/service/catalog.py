@@ -42,7 +42,7 @@ class Catalog:
     def reload(self) -> None:
         """Read every pipeline again. If any fails, nothing changes."""
         served: dict[str, Served] = {}
-        for pipeline in map(load_pipeline, self._locations):
+        for pipeline in (load_pipeline(location, masks=True) for location in self._locations):
             if (name := pipeline.name) in served:
                 raise SetupError(f"two pipelines are named {name!r}; rename one in its pipeline.toml")
             served[name] = Served(pipeline, self._sampler_for(pipeline))

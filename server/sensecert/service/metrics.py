@@ -52,7 +52,7 @@ class Metrics:
     def observe(self, certificate: Certificate) -> str:
         """Count a certificate, and return which of `OUTCOMES` it is."""
         name, outcome = certificate.pipeline, "abstained"
-        if certificate.label is not None:
+        if certificate.abstention is None:
             outcome = "below_radius" if certificate.certified is False else "certified"
             self._radius.labels(name).observe(certificate.radius / certificate.sigma)
         self._outcomes.labels(name, outcome).inc()

@@ -94,6 +94,7 @@ class ReasoningService:
         return messages.CertifyBatchResponse(results=map(wire.pack_outcome, outcomes))
 
     def _predict(self, request: messages.PredictRequest, call: Call) -> messages.PredictResponse:
+        self._catalog.named(request.pipeline).pipeline.require_one_label("Predict")
         certificate = self._certify(request, call, samples=PREDICT_SAMPLES, radius=0.0)
         return messages.PredictResponse(**wire.pack(Prediction.of(certificate)))
 

@@ -19,12 +19,13 @@ from sensecert.errors import OverloadedError, SensecertError, StoppedError, Unav
 from sensecert.inputs import Tensor
 from sensecert.pipeline.load import Pipeline
 from sensecert.pipeline.masking import Masks, Pairs
+from sensecert.pipeline.pixels import Labels
 from sensecert.rpc import wire
 from sensecert.rpc.transport import MAX_BATCH, REQUEST_ID, Tls, grpc_options, open_channel, translated
 from sensecert.sampling.votes import Ballots, Votes
 from sensecert.service.catalog import version_of
 from sensecert.service.metrics import Metrics
-from sensecert.v1.sensor_pb2 import MaskRequest, SampleRequest, SampleResponse
+from sensecert.v1.sensor_pb2 import MaskRequest, SampleRequest, SampleResponse, SegmentRequest
 from sensecert.v1.sensor_pb2_grpc import SensorServiceStub
 
 Share = TypeVar("Share")
@@ -38,6 +39,7 @@ CHANNEL_OPTIONS = grpc_options(ping_seconds=1, patience_seconds=2) | {
     "grpc.dns_min_time_between_resolutions_ms": 2000,
 }
 MIN_SHARE = 256  # fewer draws are not worth a call of their own
+MIN_MAPS = 8  # the same for a segmenter, whose draws cost far more
 SHARE_BYTES = 4 << 20  # of the inputs that go in one call, unless one is larger
 MAX_BYTES_IN_FLIGHT = 64 << 20  # for one request, since each share carries a copy of its inputs
 ROUNDS = 3  # more shares than are in flight, so that any number of replicas gets about equal work
@@ -105,6 +107,23 @@ class RemoteSampler:
         )
         ((_, reply),) = self._spread(self.replicas.stub.Sample, lambda each: each, [asked], 1, stop)
         return self._checked(reply, [1])[0]
+
+    def pixel_votes(self, x: Tensor, draws: int, stop: Stop) -> Labels:
+        pixels, fanout = self.pipeline.pixels, self._fanout(x.nbytes)
+        assert pixels
+        shares = list(map(len, np.array_split(range(draws), max(1, min(draws // MIN_MAPS, fanout)))))
+
+        def request(share: int) -> SegmentRequest:
+            return SegmentRequest(digest=version_of(self.pipeline), input=wire.pack_tensor(x), draws=share)
+
+        maps = []
+        for share, reply in self._spread(self.replicas.stub.Segment, request, shares, fanout, stop):
+            maps.append(classes := np.frombuffer(reply.classes, np.uint8))
+            if len(classes) != share * pixels.count or classes.max() >= pixels.classes:
+                raise UnavailableError(
+                    "a sensor replica's votes do not match the draws that it was asked for"
+                )
+        return np.concatenate(maps).reshape(draws, -1)
 
     def masked_votes(self, x: Tensor, masks: Masks, pairs: Pairs, stop: Stop) -> Ballots:
         """Each share is a run of whole batches."""

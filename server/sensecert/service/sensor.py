@@ -11,7 +11,14 @@ from sensecert.rpc.transport import check_batch
 from sensecert.service.calls.handling import Call, Calls, Handler
 from sensecert.service.catalog import Catalog
 from sensecert.service.metrics import Metrics
-from sensecert.v1.sensor_pb2 import MaskRequest, MaskResponse, SampleRequest, SampleResponse
+from sensecert.v1.sensor_pb2 import (
+    MaskRequest,
+    MaskResponse,
+    SampleRequest,
+    SampleResponse,
+    SegmentRequest,
+    SegmentResponse,
+)
 
 SERVICE = "sensecert.v1.SensorService"
 
@@ -57,7 +64,19 @@ def sensor_methods(catalog: Catalog, calls: Calls, metrics: Metrics) -> dict[str
         call.notes.update(pipeline=pipeline.name, draws=count)
         return MaskResponse(votes=ballots.ravel().tolist())
 
+    def segment(request: SegmentRequest, call: Call) -> SegmentResponse:
+        served = catalog.with_version(request.digest)
+        pipeline = served.pipeline
+        if not (pipeline.pixels and 0 < request.draws <= pipeline.pixels.most_draws):
+            raise InvalidRequestError("the pipeline gives no masks, or draws is not from 1 to its limit")
+        x = pipeline.input.decode(wire.unpack_tensor(request.input))
+        maps = served.sampler.pixel_votes(x, request.draws, call.stop)
+        metrics.draws.labels(pipeline.name).inc(len(maps))
+        call.notes.update(pipeline=pipeline.name, draws=len(maps))
+        return SegmentResponse(classes=maps.tobytes())
+
     return {
         "Sample": calls.unary("Sample", SampleRequest, sample),
         "Mask": calls.unary("Mask", MaskRequest, partial(calls.work, mask)),
+        "Segment": calls.unary("Segment", SegmentRequest, partial(calls.work, segment)),
     }

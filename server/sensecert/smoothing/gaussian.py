@@ -46,6 +46,11 @@ class Gaussian:
     def max_radius(self) -> float:
         return MAX_SIGMAS * self.sigma
 
+    @property
+    def _costs(self) -> tuple[float, float]:
+        """What the grid takes from a probability, and from a radius."""
+        return self.size * NOISE_ERROR, math.sqrt(self.size) * self.step
+
     def snap(self, x: NDArray[np.floating]) -> NDArray[np.int32] | Floats:
         """The nearest point of the grid, in steps. It is int32 if noise cannot make that overflow."""
         steps = np.rint(x.astype(np.float64) / self.step)
@@ -60,12 +65,20 @@ class Gaussian:
         """
         if not self.on_grid:
             return ndtri(np.array([low, high], np.float64))
-        error, diagonal = self.size * NOISE_ERROR, math.sqrt(self.size) * self.step
+        error, diagonal = self._costs
         return self.within(ndtri(np.clip([np.subtract(low, error), np.add(high, error)], 0, 1)), diagonal)
 
     def within(self, probits: Floats, radius: ArrayLike) -> Floats:
         """The bounds [2, ..., atoms] that hold for every input within `radius` [...]."""
         return widened(probits, np.divide(radius, self.sigma))
+
+    def rate_to_prove(self, radius: float) -> float:
+        """A label that is sampled with a greater probability keeps a majority within `radius`.
+
+        It inverts `probits` and `within`, and is rounded up.
+        """
+        error, diagonal = self._costs
+        return min(float(ndtr((radius + diagonal) / self.sigma)) + error + 1e-12, 1.0)
 
     def draws_to_prove(self, radius: float, level: float) -> float:
         """How many unanimous votes prove `radius` at the significance `level`."""

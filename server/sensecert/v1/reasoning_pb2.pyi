@@ -35,11 +35,13 @@ class CertifyRequest(_message.Message):
     pipeline: _builtins.str
     """A name from ListPipelines. May be empty if the server has only one pipeline."""
     samples: _builtins.int
-    """The most noisy copies to run the sensors on: 1 to 10,000,000. Default 100,000."""
+    """The most noisy copies to run the sensors on: 1 to 10,000,000. Default 100,000, or 1,000 for a mask."""
     alpha: _builtins.float
     """The probability allowed for this certificate to be wrong, above 0 and below 1. Default 0.001."""
     radius: _builtins.float
-    """The radius that you need. Sampling stops once it is proved or out of reach, which is usually far sooner."""
+    """The radius that you need. Sampling stops once it is proved or out of reach, which is usually far sooner.
+    A mask is tested at just this radius, by default 0.68 sigma.
+    """
     explain: _builtins.bool
     """Whether to say what limits the radius."""
     query: _builtins.str
@@ -743,6 +745,7 @@ class Certificate(_message.Message):
     TIME_FIELD_NUMBER: _builtins.int
     GREY_LEVELS_FIELD_NUMBER: _builtins.int
     STATEMENT_FIELD_NUMBER: _builtins.int
+    MASK_FIELD_NUMBER: _builtins.int
     label: _builtins.str
     """Absent when the pipeline abstains."""
     radius: _builtins.float
@@ -828,6 +831,10 @@ class Certificate(_message.Message):
     def balls(self) -> _containers.RepeatedCompositeFieldContainer[Global___Ball]:
         """The evidence against a turn, a gain or a shift. The readings above are then of the input itself."""
 
+    @_builtins.property
+    def mask(self) -> Global___PixelMask:
+        """In place of `label`, if the pipeline gives masks. `abstention` is then present just if every pixel abstains."""
+
     def __init__(
         self,
         *,
@@ -863,10 +870,11 @@ class Certificate(_message.Message):
         time: _builtins.str = ...,
         grey_levels: _builtins.float | None = ...,
         statement: _builtins.str = ...,
+        mask: Global___PixelMask | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_certified", b"_certified", "_grey_levels", b"_grey_levels", "_label", b"_label", "_query", b"_query", "_refusal", b"_refusal", "_requested_radius", b"_requested_radius", "abstention", b"abstention", "certified", b"certified", "explanation", b"explanation", "grey_levels", b"grey_levels", "label", b"label", "marginal", b"marginal", "marginal_at_radius", b"marginal_at_radius", "query", b"query", "refusal", b"refusal", "requested_radius", b"requested_radius", "threat", b"threat", "timings", b"timings"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_certified", b"_certified", "_grey_levels", b"_grey_levels", "_label", b"_label", "_query", b"_query", "_refusal", b"_refusal", "_requested_radius", b"_requested_radius", "abstention", b"abstention", "certified", b"certified", "explanation", b"explanation", "grey_levels", b"grey_levels", "label", b"label", "marginal", b"marginal", "marginal_at_radius", b"marginal_at_radius", "mask", b"mask", "query", b"query", "refusal", b"refusal", "requested_radius", b"requested_radius", "threat", b"threat", "timings", b"timings"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_certified", b"_certified", "_grey_levels", b"_grey_levels", "_label", b"_label", "_query", b"_query", "_refusal", b"_refusal", "_requested_radius", b"_requested_radius", "abstention", b"abstention", "alpha", b"alpha", "answer", b"answer", "balls", b"balls", "certified", b"certified", "digest", b"digest", "draws", b"draws", "explanation", b"explanation", "format", b"format", "grey_levels", b"grey_levels", "input_digest", b"input_digest", "label", b"label", "leader", b"leader", "levels", b"levels", "marginal", b"marginal", "marginal_at_radius", b"marginal_at_radius", "method", b"method", "pipeline", b"pipeline", "pools", b"pools", "query", b"query", "radii", b"radii", "radius", b"radius", "readings", b"readings", "refusal", b"refusal", "requested_radius", b"requested_radius", "samples", b"samples", "seconds", b"seconds", "sigma", b"sigma", "statement", b"statement", "threat", b"threat", "time", b"time", "timings", b"timings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_certified", b"_certified", "_grey_levels", b"_grey_levels", "_label", b"_label", "_query", b"_query", "_refusal", b"_refusal", "_requested_radius", b"_requested_radius", "abstention", b"abstention", "alpha", b"alpha", "answer", b"answer", "balls", b"balls", "certified", b"certified", "digest", b"digest", "draws", b"draws", "explanation", b"explanation", "format", b"format", "grey_levels", b"grey_levels", "input_digest", b"input_digest", "label", b"label", "leader", b"leader", "levels", b"levels", "marginal", b"marginal", "marginal_at_radius", b"marginal_at_radius", "mask", b"mask", "method", b"method", "pipeline", b"pipeline", "pools", b"pools", "query", b"query", "radii", b"radii", "radius", b"radius", "readings", b"readings", "refusal", b"refusal", "requested_radius", b"requested_radius", "samples", b"samples", "seconds", b"seconds", "sigma", b"sigma", "statement", b"statement", "threat", b"threat", "time", b"time", "timings", b"timings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__certified: _TypeAlias = _typing.Literal["certified"]  # noqa: Y015
     _WhichOneofArgType__certified: _TypeAlias = _typing.Literal["_certified", b"_certified"]  # noqa: Y015
@@ -894,6 +902,50 @@ class Certificate(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__requested_radius) -> _WhichOneofReturnType__requested_radius | None: ...
 
 Global___Certificate: _TypeAlias = Certificate  # noqa: Y015
+
+@_typing.final
+class PixelMask(_message.Message):
+    """A label or an abstention for each pixel of the decoded image. The labels all hold within the certificate's
+    `radius`, unless one event of probability `alpha` occurred.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAMES_FIELD_NUMBER: _builtins.int
+    HEIGHT_FIELD_NUMBER: _builtins.int
+    WIDTH_FIELD_NUMBER: _builtins.int
+    PNG_FIELD_NUMBER: _builtins.int
+    VOTES_FIELD_NUMBER: _builtins.int
+    ALPHA_FIELD_NUMBER: _builtins.int
+    height: _builtins.int
+    width: _builtins.int
+    png: _builtins.bytes
+    """An indexed PNG file. A pixel's value is its label's place in `names`, or 255 if it abstains."""
+    votes: _builtins.bytes
+    """For each pixel, the draws that voted for its label: little-endian uint32, row by row, compressed with zlib."""
+    alpha: _builtins.float
+    """The part of the certificate's alpha that this test spent."""
+    @_builtins.property
+    def names(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The classes, and then their groups."""
+
+    def __init__(
+        self,
+        *,
+        names: _abc.Iterable[_builtins.str] | None = ...,
+        height: _builtins.int = ...,
+        width: _builtins.int = ...,
+        png: _builtins.bytes = ...,
+        votes: _builtins.bytes = ...,
+        alpha: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["alpha", b"alpha", "height", b"height", "names", b"names", "png", b"png", "votes", b"votes", "width", b"width"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PixelMask: _TypeAlias = PixelMask  # noqa: Y015
 
 @_typing.final
 class Level(_message.Message):
@@ -1339,6 +1391,7 @@ class PipelineInfo(_message.Message):
     ANSWER_ATOMS_FIELD_NUMBER: _builtins.int
     ANSWER_BY_PLACE_FIELD_NUMBER: _builtins.int
     FRAMING_FIELD_NUMBER: _builtins.int
+    GIVES_MASKS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     digest: _builtins.str
     """As in a certificate."""
@@ -1348,6 +1401,8 @@ class PipelineInfo(_message.Message):
     """The predicate that it answers with, if it has no classes."""
     answer_by_place: _builtins.bool
     """Whether a label has one value for each place, such as "4539". Otherwise it lists the true atoms."""
+    gives_masks: _builtins.bool
+    """Whether its certificates have a `mask` in place of a label."""
     @_builtins.property
     def shape(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """The shape of one input, without a batch axis."""
@@ -1401,10 +1456,11 @@ class PipelineInfo(_message.Message):
         answer_atoms: _abc.Iterable[_builtins.str] | None = ...,
         answer_by_place: _builtins.bool = ...,
         framing: _input_pb2.Framing | None = ...,
+        gives_masks: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_answer", b"_answer", "answer", b"answer", "framing", b"framing"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_answer", b"_answer", "answer", b"answer", "answer_atoms", b"answer_atoms", "answer_by_place", b"answer_by_place", "atoms", b"atoms", "classes", b"classes", "digest", b"digest", "framing", b"framing", "inputs", b"inputs", "levels", b"levels", "name", b"name", "range", b"range", "sensors", b"sensors", "shape", b"shape", "sigma", b"sigma"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_answer", b"_answer", "answer", b"answer", "answer_atoms", b"answer_atoms", "answer_by_place", b"answer_by_place", "atoms", b"atoms", "classes", b"classes", "digest", b"digest", "framing", b"framing", "gives_masks", b"gives_masks", "inputs", b"inputs", "levels", b"levels", "name", b"name", "range", b"range", "sensors", b"sensors", "shape", b"shape", "sigma", b"sigma"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__answer: _TypeAlias = _typing.Literal["answer"]  # noqa: Y015
     _WhichOneofArgType__answer: _TypeAlias = _typing.Literal["_answer", b"_answer"]  # noqa: Y015

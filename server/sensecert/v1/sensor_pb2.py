@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from sensecert.v1 import input_pb2 as sensecert_dot_v1_dot_input__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19sensecert/v1/sensor.proto\x12\x0csensecert.v1\x1a\x18sensecert/v1/input.proto\"c\n\rSampleRequest\x12\x0e\n\x06\x64igest\x18\x01 \x01(\t\x12$\n\x06inputs\x18\x02 \x03(\x0b\x32\x14.sensecert.v1.Tensor\x12\r\n\x05\x64raws\x18\x03 \x03(\x03\x12\r\n\x05\x63lean\x18\x04 \x01(\x08\".\n\x0eSampleResponse\x12\r\n\x05votes\x18\x01 \x03(\x01\x12\r\n\x05\x64raws\x18\x02 \x03(\x03\"b\n\x0bMaskRequest\x12\x0e\n\x06\x64igest\x18\x01 \x01(\t\x12#\n\x05input\x18\x02 \x01(\x0b\x32\x14.sensecert.v1.Tensor\x12\x0f\n\x07sticker\x18\x03 \x01(\x05\x12\r\n\x05pairs\x18\x04 \x03(\x05\"\x1d\n\x0cMaskResponse\x12\r\n\x05votes\x18\x01 \x03(\x05\x32\x93\x01\n\rSensorService\x12\x43\n\x06Sample\x12\x1b.sensecert.v1.SampleRequest\x1a\x1c.sensecert.v1.SampleResponse\x12=\n\x04Mask\x12\x19.sensecert.v1.MaskRequest\x1a\x1a.sensecert.v1.MaskResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19sensecert/v1/sensor.proto\x12\x0csensecert.v1\x1a\x18sensecert/v1/input.proto\"c\n\rSampleRequest\x12\x0e\n\x06\x64igest\x18\x01 \x01(\t\x12$\n\x06inputs\x18\x02 \x03(\x0b\x32\x14.sensecert.v1.Tensor\x12\r\n\x05\x64raws\x18\x03 \x03(\x03\x12\r\n\x05\x63lean\x18\x04 \x01(\x08\".\n\x0eSampleResponse\x12\r\n\x05votes\x18\x01 \x03(\x01\x12\r\n\x05\x64raws\x18\x02 \x03(\x03\"b\n\x0bMaskRequest\x12\x0e\n\x06\x64igest\x18\x01 \x01(\t\x12#\n\x05input\x18\x02 \x01(\x0b\x32\x14.sensecert.v1.Tensor\x12\x0f\n\x07sticker\x18\x03 \x01(\x05\x12\r\n\x05pairs\x18\x04 \x03(\x05\"\x1d\n\x0cMaskResponse\x12\r\n\x05votes\x18\x01 \x03(\x05\"T\n\x0eSegmentRequest\x12\x0e\n\x06\x64igest\x18\x01 \x01(\t\x12#\n\x05input\x18\x02 \x01(\x0b\x32\x14.sensecert.v1.Tensor\x12\r\n\x05\x64raws\x18\x03 \x01(\x05\"\"\n\x0fSegmentResponse\x12\x0f\n\x07\x63lasses\x18\x01 \x01(\x0c\x32\xdb\x01\n\rSensorService\x12\x43\n\x06Sample\x12\x1b.sensecert.v1.SampleRequest\x1a\x1c.sensecert.v1.SampleResponse\x12=\n\x04Mask\x12\x19.sensecert.v1.MaskRequest\x1a\x1a.sensecert.v1.MaskResponse\x12\x46\n\x07Segment\x12\x1c.sensecert.v1.SegmentRequest\x1a\x1d.sensecert.v1.SegmentResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -40,6 +40,10 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_MASKREQUEST']._serialized_end=316
   _globals['_MASKRESPONSE']._serialized_start=318
   _globals['_MASKRESPONSE']._serialized_end=347
-  _globals['_SENSORSERVICE']._serialized_start=350
-  _globals['_SENSORSERVICE']._serialized_end=497
+  _globals['_SEGMENTREQUEST']._serialized_start=349
+  _globals['_SEGMENTREQUEST']._serialized_end=433
+  _globals['_SEGMENTRESPONSE']._serialized_start=435
+  _globals['_SEGMENTRESPONSE']._serialized_end=469
+  _globals['_SENSORSERVICE']._serialized_start=472
+  _globals['_SENSORSERVICE']._serialized_end=691
 # @@protoc_insertion_point(module_scope)

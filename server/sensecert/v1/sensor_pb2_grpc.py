@@ -46,6 +46,11 @@ class SensorServiceStub:
                 request_serializer=sensecert_dot_v1_dot_sensor__pb2.MaskRequest.SerializeToString,
                 response_deserializer=sensecert_dot_v1_dot_sensor__pb2.MaskResponse.FromString,
                 _registered_method=True)
+        self.Segment = channel.unary_unary(
+                '/sensecert.v1.SensorService/Segment',
+                request_serializer=sensecert_dot_v1_dot_sensor__pb2.SegmentRequest.SerializeToString,
+                response_deserializer=sensecert_dot_v1_dot_sensor__pb2.SegmentResponse.FromString,
+                _registered_method=True)
 
 
 class SensorServiceServicer:
@@ -67,6 +72,13 @@ class SensorServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Segment(self, request, context):
+        """Runs a segmenter under noise, for a certificate of each pixel. It fails as Sample does.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_SensorServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -79,6 +91,11 @@ def add_SensorServiceServicer_to_server(servicer, server):
                     servicer.Mask,
                     request_deserializer=sensecert_dot_v1_dot_sensor__pb2.MaskRequest.FromString,
                     response_serializer=sensecert_dot_v1_dot_sensor__pb2.MaskResponse.SerializeToString,
+            ),
+            'Segment': grpc.unary_unary_rpc_method_handler(
+                    servicer.Segment,
+                    request_deserializer=sensecert_dot_v1_dot_sensor__pb2.SegmentRequest.FromString,
+                    response_serializer=sensecert_dot_v1_dot_sensor__pb2.SegmentResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -137,6 +154,33 @@ class SensorService:
             '/sensecert.v1.SensorService/Mask',
             sensecert_dot_v1_dot_sensor__pb2.MaskRequest.SerializeToString,
             sensecert_dot_v1_dot_sensor__pb2.MaskResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Segment(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/sensecert.v1.SensorService/Segment',
+            sensecert_dot_v1_dot_sensor__pb2.SegmentRequest.SerializeToString,
+            sensecert_dot_v1_dot_sensor__pb2.SegmentResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -39,6 +39,8 @@ class SensorServiceStub:
     """Fails with ABORTED, before any draw, if this replica has no pipeline with that digest, or samples by another method."""
     Mask: _grpc.UnaryUnaryMultiCallable[_sensor_pb2.MaskRequest, _sensor_pb2.MaskResponse]
     """Runs masked copies of an image with no noise, for a certificate against a sticker. It fails as Sample does."""
+    Segment: _grpc.UnaryUnaryMultiCallable[_sensor_pb2.SegmentRequest, _sensor_pb2.SegmentResponse]
+    """Runs a segmenter under noise, for a certificate of each pixel. It fails as Sample does."""
 
 @_typing.type_check_only
 class SensorServiceAsyncStub(SensorServiceStub):
@@ -51,6 +53,8 @@ class SensorServiceAsyncStub(SensorServiceStub):
     """Fails with ABORTED, before any draw, if this replica has no pipeline with that digest, or samples by another method."""
     Mask: _aio.UnaryUnaryMultiCallable[_sensor_pb2.MaskRequest, _sensor_pb2.MaskResponse]  # type: ignore[assignment]
     """Runs masked copies of an image with no noise, for a certificate against a sticker. It fails as Sample does."""
+    Segment: _aio.UnaryUnaryMultiCallable[_sensor_pb2.SegmentRequest, _sensor_pb2.SegmentResponse]  # type: ignore[assignment]
+    """Runs a segmenter under noise, for a certificate of each pixel. It fails as Sample does."""
 
 class SensorServiceServicer(metaclass=_abc_1.ABCMeta):
     """Runs a pipeline's sensors under Gaussian noise, for the reasoning service. Replicas keep no state and seed
@@ -72,5 +76,13 @@ class SensorServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_sensor_pb2.MaskResponse, _abc.Awaitable[_sensor_pb2.MaskResponse]]:
         """Runs masked copies of an image with no noise, for a certificate against a sticker. It fails as Sample does."""
+
+    @_abc_1.abstractmethod
+    def Segment(
+        self,
+        request: _sensor_pb2.SegmentRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_sensor_pb2.SegmentResponse, _abc.Awaitable[_sensor_pb2.SegmentResponse]]:
+        """Runs a segmenter under noise, for a certificate of each pixel. It fails as Sample does."""
 
 def add_SensorServiceServicer_to_server(servicer: SensorServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

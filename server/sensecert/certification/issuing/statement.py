@@ -7,6 +7,7 @@ import math
 from collections.abc import Iterator
 
 from sensecert.files.printing import exact, round_down
+from sensecert.images.masks import NO_LABEL, PixelMask
 from sensecert.inputs import InputSpec
 from sensecert.pipeline.load import Pipeline
 from sensecert.results import Certificate, Level
@@ -25,6 +26,8 @@ def misstated(c: Certificate, pipeline: Pipeline) -> Iterator[str]:
 
 def statement(c: Certificate, pipeline: Pipeline) -> str:
     """All that `c` claims, against which attacker, and about which predictor."""
+    if c.mask and pipeline.pixels:
+        return " ".join([*_of_pixels(c, c.mask, pipeline.pixels.classes), _predictor(c, pipeline)])
     claims = _under_an_edit(c, pipeline.input) if c.threat.edit else _within_a_radius(c, pipeline)
     return " ".join([*claims, _predictor(c, pipeline)])
 
@@ -77,6 +80,20 @@ def _within_a_radius(c: Certificate, pipeline: Pipeline) -> Iterator[str]:
         yield f"{_subject(c, level)}{reach or ' is proved'}."
     if c.label is not None or any(level.label is not None for level in c.levels):
         yield from _attacker(c.threat, pipeline)
+
+
+def _of_pixels(c: Certificate, mask: PixelMask, classes: int) -> Iterator[str]:
+    values = mask.array()
+    fine, none = int((values < classes).sum()), int((values == NO_LABEL).sum())
+    if none == values.size:
+        yield "No pixel's label is proved, so the pipeline abstains."
+        return
+    groups = f", {values.size - fine - none:,} have a group of classes" * (len(mask.names) > classes)
+    yield (
+        f"Of the decoded image's {mask.height} x {mask.width} pixels, {fine:,} have a class{groups} and "
+        f"{none:,} abstain. For every input within an L2 distance of {round_down(c.radius)} of this one, "
+        "each of those labels has over half of the votes at its pixel. One wrong pixel makes this false."
+    )
 
 
 def _attacker(threat: Threat, pipeline: Pipeline) -> Iterator[str]:

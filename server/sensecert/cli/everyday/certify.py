@@ -10,6 +10,7 @@ import click
 
 from sensecert.cli import options, report
 from sensecert.cli.backend import Source, open_backend
+from sensecert.cli.everyday.masks import MaskFolder
 from sensecert.deadline import Stop
 from sensecert.errors import InvalidRequestError, SensecertError, StoppedError
 from sensecert.progress import in_batches
@@ -25,7 +26,8 @@ from sensecert.threat import Threat
 @click.option(
     "--radius",
     type=float,
-    help="Stop as soon as this radius, in the input's units, is proved or out of reach.",
+    help="Stop as soon as this radius, in the input's units, is proved or out of reach. "
+    "A mask is tested at just this radius, by default 0.68 sigma.",
 )
 @click.option(
     "--timeout",
@@ -36,13 +38,19 @@ from sensecert.threat import Threat
 @click.option(
     "--query", metavar="FORMULA", help="Certify whether this formula is true, in place of the label."
 )
+@click.option("--out", type=options.PATH, help="A new folder for each input's mask, and a picture of it.")
 @options.edits
 @options.threat
 @options.as_json
 @options.hardware
 @options.connection
 def certify(
-    pipeline: str, inputs: tuple[Path, ...], timeout: float | None, as_json: bool, **given: Any
+    pipeline: str,
+    inputs: tuple[Path, ...],
+    timeout: float | None,
+    out: Path | None,
+    as_json: bool,
+    **given: Any,
 ) -> None:
     """Certify INPUTS (images, .npy files or folders of them) with PIPELINE, a folder or a bundled name.
 
@@ -59,6 +67,7 @@ def certify(
     failed = False
     with open_backend(pipeline, **given) as source:
         rows = report.Rows(files, source.info.labels, as_json=as_json)
+        masks = out and MaskFolder(out, source.info, files)
         for batch in in_batches("certifying", files, partial(_bytes, source.info, timeout)):
             try:
                 outcomes = source.certify_batch(batch, timeout=timeout, **vars(request))
@@ -71,6 +80,8 @@ def certify(
                     report.failure(name, outcome, as_json=as_json and len(files) > 1)
                 else:
                     rows.show(name, outcome, _clean_label(source, file, outcome, timeout))
+                    if masks and outcome.mask:
+                        masks.write(file, outcome.mask)
     if failed:
         raise SystemExit(1)
 

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -30,6 +31,7 @@ def check(pipeline: str, data: Path | None, examples: int, as_json: bool, **give
     """
     import numpy as np
 
+    from sensecert.certification.pixels.certify import samples_for
     from sensecert.certifier import Certifier
     from sensecert.datasets import load_dataset
     from sensecert.datasets.dataset import load_unlabelled
@@ -38,8 +40,11 @@ def check(pipeline: str, data: Path | None, examples: int, as_json: bool, **give
 
     request, effect = options.take(given, Request), None
     with Certifier(pipeline, **given) as certifier:
+        if certifier.pipeline.pixels:
+            request = replace(request, samples=samples_for(request))
         found = capacity(certifier, request)
         if data:
+            certifier.pipeline.require_one_label("checking it on DATA")
             info, labelled = certifier.pipeline.info, True
             try:
                 dataset = load_dataset(data, info.spec, info.classes, answers=info.spelling)

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
-from click.core import ParameterSource
 
 from sensecert.cli import options, report
+from sensecert.cli.improving.masks import train_on_masks
 from sensecert.cli.improving.pytorch import OPTIMISERS, SEED, finishing_options, using_pytorch
 from sensecert.cli.options import COUNT, PATH
 from sensecert.errors import InvalidRequestError, as_invalid_request
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from sensecert_export.training import Training
 
 FOR_CLASSES: tuple[str, ...] = ("separate", "parts", "fit", "radii", "retrain", "fold", "pair")
-FOR_CLASSES += ("unlabelled", "logic", "constraints", "search_radius", "none", "sticker")
+FOR_CLASSES += ("unlabelled", "logic", "constraints", "search_radius", "none", "sticker", "levels")
 TURN = 0.15  # the most that --augment turns an image, in radians
 
 
@@ -35,9 +35,26 @@ def _part(text: str) -> tuple[tuple[str, ...], tuple[slice, ...]]:
     return tuple(atoms.split()), parse_slices(region)
 
 
+def _level(text: str) -> tuple[str, list[str]]:
+    name, _, atoms = text.partition("=")
+    if not name or len(atoms.split()) < 2:
+        raise ValueError(
+            f"found {text!r}; expected a name and two atoms or more, as in 'kind=person vehicle'"
+        )
+    return name, atoms.split()
+
+
 @click.command()
 @click.argument("data", type=PATH)
 @click.option("--rules", type=PATH, help="A rules file. Its hard rules give each class's attributes.")
+@click.option(
+    "--level",
+    "levels",
+    type=_level,
+    multiple=True,
+    metavar="'NAME=ATOM ...'",
+    help="A level of a hierarchy, with the atoms of which the rules give each class one; repeatable.",
+)
 @click.option(
     "--tiles",
     metavar="PREDICATE",
@@ -113,6 +130,7 @@ def _part(text: str) -> tuple[tuple[str, ...], tuple[slice, ...]]:
     help="How far dl2 looks for violations, in the input's units; by default sigma.",
 )
 @options.class_map
+@options.ignore
 @options.workers
 def train(data: Path, rules: Path | None, out: Path, class_map: dict[str, str] | None, **given: Any) -> None:
     """Train sensors under noise on the labelled DATA, on a GPU if there is one, and write their pipeline.
@@ -124,6 +142,7 @@ def train(data: Path, rules: Path | None, out: Path, class_map: dict[str, str] |
         import torch
 
         from sensecert.datasets.dataset import load_dataset, load_unlabelled
+        from sensecert.datasets.masks import holds_masks
         from sensecert.inputs import InputSpec
         from sensecert_export.knowledge import Knowledge
         from sensecert_export.losses import Consistency, CrossEntropy
@@ -146,12 +165,18 @@ def train(data: Path, rules: Path | None, out: Path, class_map: dict[str, str] |
             augmentation=Augmentation(rotation=TURN, background=0) if given["augment"] else None,
         )
         spec = given["shape"] and InputSpec(given["shape"], (0.0, 1.0))
+        if holds_masks(data):
+            train_on_masks(data, spec, rules, training, out, given)
+            return
+        options.refuse(["ignore"], "goes with masks, and DATA has none")
         load = partial(load_dataset, data, spec, rename=class_map)
         if rules and given["tiles"]:
             _train_reader(load, rules, training, out, given)
             return
         dataset = with_none(load()) if given["none"] else load()
-        knowledge = Knowledge.of(dataset.classes, read_text(rules) if rules else None, str(rules))
+        knowledge = Knowledge.of(
+            dataset.classes, read_text(rules) if rules else None, str(rules), dict(given["levels"])
+        )
         training = _with_logic(training, knowledge, logic, given)
         unlabelled = given["unlabelled"] and load_unlabelled(given["unlabelled"], dataset.spec)
         torch.manual_seed(given["seed"])
@@ -180,15 +205,7 @@ def _check_tile_options(rules: Path | None, given: dict[str, Any]) -> None:
         return
     if rules is None:
         raise click.UsageError("--tiles needs --rules, which declare its predicate")
-    context = click.get_current_context()
-    for option in context.command.params:
-        name = str(option.name)
-        if (
-            name in FOR_CLASSES
-            and given[name]
-            and context.get_parameter_source(name) != ParameterSource.DEFAULT
-        ):
-            raise click.UsageError(f"{option.opts[0]} needs classes, so it does not go with --tiles")
+    options.refuse(FOR_CLASSES, "needs classes, so it does not go with --tiles")
 
 
 def _train_reader(

@@ -1,16 +1,20 @@
 """`sensecert evaluate` and `sensecert plot`."""
 
 import json
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from sensecert.cli import options, report
-from sensecert.cli.backend import open_backend
+from sensecert.cli.backend import Source, open_backend
 from sensecert.errors import InvalidRequestError, UnknownPipelineError, blaming
 from sensecert.files.printing import printable
+
+if TYPE_CHECKING:
+    from sensecert.evaluation import Settings
 
 
 @click.command()
@@ -29,6 +33,7 @@ from sensecert.files.printing import printable
 @click.option("--limit", type=int, metavar="N", help="Use a random subset of this size.")
 @click.option("--seed", default=0, help="The random seed that chooses that subset.")
 @options.class_map
+@options.ignore
 @click.option(
     "--query", metavar="FORMULA", help="Certify this formula in place of the label. DATA says true or false."
 )
@@ -52,7 +57,9 @@ from sensecert.files.printing import printable
     help="A local copy of the server's pipeline, for --rule-groups and --attacked-shares, "
     "and to name the labels that its rules forbid.",
 )
-def evaluate(pipeline: str, data: Path, out: Path, as_json: bool, files: str | None, **given: Any) -> None:
+def evaluate(
+    pipeline: str, data: Path, out: Path, as_json: bool, files: str | None, ignore: int | None, **given: Any
+) -> None:
     """Certify the labelled DATA with PIPELINE, and compare with the same draws read without the rules.
 
     DATA takes the same layouts as in `sensecert fit`. Repeat the command to resume. An unreadable example is
@@ -69,6 +76,10 @@ def evaluate(pipeline: str, data: Path, out: Path, as_json: bool, files: str | N
 
     settings = options.take(given, evaluation.Settings)
     with open_backend(pipeline, **given) as source:
+        if source.info.gives_masks:
+            _evaluate_masks(source, data, ignore, out, settings, as_json=as_json)
+            return
+        options.refuse(["ignore"], f"goes with masks, and {printable(pipeline)} gives none")
         need = "the ablations need the pipeline's files, in --files"
         wanted = settings.ablates or files or (source.info.answer and not given["server"])
         with blaming(need, UnknownPipelineError, raising=InvalidRequestError):
@@ -83,10 +94,31 @@ def evaluate(pipeline: str, data: Path, out: Path, as_json: bool, files: str | N
         report.wrote(f"{out}; its report.html is the page to read")
     if summary.variants and not can_plot():
         click.echo(f"Note: {HOW_TO_PLOT}", err=True)
-    if summary.failures:
-        first = printable("{input}: {error}".format_map(summary.failures[0]))
+    _fail_on(summary.failures)
+
+
+def _evaluate_masks(
+    source: Source, data: Path, ignore: int | None, out: Path, settings: "Settings", *, as_json: bool
+) -> None:
+    from sensecert.datasets.masks import load_masks
+    from sensecert.evaluation import Backend
+    from sensecert.evaluation.masks import evaluate_masks
+
+    masks = load_masks(data, source.info.spec, source.info.classes, ignore)
+    summary = evaluate_masks(Backend(source.info, source.certify), masks, out, settings)
+    if as_json:
+        click.echo(json.dumps(asdict(summary)))
+    else:
+        click.echo(f"{summary.text}\n\n{summary.table.text()}\n")
+        report.wrote(out)
+    _fail_on(summary.failures)
+
+
+def _fail_on(failures: Sequence[Mapping[str, object]]) -> None:
+    if failures:
+        first = printable("{input}: {error}".format_map(failures[0]))
         raise InvalidRequestError(
-            f"{len(summary.failures):,} of the examples got no certificate; the first is {first}"
+            f"{len(failures):,} of the examples got no certificate; the first is {first}"
         )
 
 

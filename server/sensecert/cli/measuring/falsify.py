@@ -63,6 +63,7 @@ def falsify(
     from sensecert import falsifying
     from sensecert.certifier import Certifier
     from sensecert.files.folders import claimed_folder
+    from sensecert.pipeline.load import load_pipeline
 
     if rule is not None and formula is not None:
         raise InvalidRequestError("give either --rule or --query")
@@ -70,7 +71,7 @@ def falsify(
     files = options.expand_folders(inputs)
     width = max(len("input"), *(len(str(file)) for file in files))
     failed = False
-    with Certifier(pipeline, **given) as certifier, ExitStack() as held:
+    with Certifier(load_pipeline(pipeline), **given) as certifier, ExitStack() as held:
         if out:  # a search that was interrupted may be repeated into the same folder
             identity = {"digest": certifier.pipeline.digest, "rule": rule, "inputs": list(map(str, files))}
             held.enter_context(claimed_folder(out, UNFINISHED, identity | asdict(query) | {"query": formula}))

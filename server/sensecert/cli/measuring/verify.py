@@ -35,7 +35,7 @@ def verify(pipeline: str, certificates: TextIO, given: Path | None, as_json: boo
     from sensecert.pipeline.load import load_pipeline
     from sensecert.storage import read_certificate
 
-    loaded, all_valid = load_pipeline(pipeline), True
+    loaded, all_valid = load_pipeline(pipeline, masks=True), True
     x = loaded.input.decode(read_input(given)) if given else None
     expected = None if x is None else digest_of(x)
     for number, parse in json_lines(certificates):

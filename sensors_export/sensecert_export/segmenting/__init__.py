@@ -1,0 +1,1 @@
+"""Training a network that gives a class for each pixel."""
