@@ -29,10 +29,14 @@ OWN_OPTIONS = {
 }
 FEW_LABELS = ("baseline", "distil", "dl2", "mined", "distil-no-rules")
 
+_seeds = click.option(
+    "--seed", "seeds", type=SEED, multiple=True, default=(0, 1, 2), help="A random seed; repeatable."
+)
+
 
 class _Recipes(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return [*RECIPES, "stock", "few-labels"]
+        return [*RECIPES, "stock", "few-labels", "terms"]
 
     def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
         if name == "stock":  # it makes its own data, so its options differ
@@ -41,6 +45,8 @@ class _Recipes(click.Group):
             return command
         if name == "few-labels":
             return _few_labels
+        if name == "terms":
+            return _terms
         return _image_recipe(name) if name in RECIPES else None
 
 
@@ -105,9 +111,7 @@ def _image_recipe(name: str) -> click.Command:
     help="A way of training to compare; repeatable.",
 )
 @options.renamed("--method", "--variant")
-@click.option(
-    "--seed", "seeds", type=SEED, multiple=True, default=(0, 1, 2), help="A random seed; repeatable."
-)
+@_seeds
 @click.option("--steps", type=COUNT, default=1200, help="Steps in each training run.")
 @click.option("--samples", type=COUNT, default=1000, help="Noisy copies of each evaluated input.")
 @click.option("--limit", type=COUNT, default=500, help="The size of the validation and test subsets.")
@@ -119,3 +123,22 @@ def _few_labels(steps: int, samples: int, limit: int, workers: int | None, **giv
         from sensecert_export.recipes.few_labels import Experiment
 
         click.echo(Experiment(steps, Settings(samples=samples, limit=limit)).run(**given))
+
+
+@click.command("terms", short_help="Aspect and opinion terms in reviews, with mined rules.")
+@click.argument("train", type=PATH)
+@click.argument("test", type=PATH)
+@click.argument("unlabelled", type=PATH)
+@options.out_folder
+@_seeds
+@click.option("--steps", type=COUNT, default=800, help="Training steps on labels, and as many on rules.")
+@options.workers
+def _terms(workers: int | None, **given: Any) -> None:
+    """Train taggers on 10% and on all of TRAIN's labels, and evaluate on TEST. Repeat to resume.
+
+    With 10%, mined rules label the rest of TRAIN. With all, they label UNLABELLED.
+    """
+    with using_pytorch(workers):
+        from sensecert_export.recipes.terms.experiment import run
+
+        click.echo(run(**given))
