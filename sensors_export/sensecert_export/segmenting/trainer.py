@@ -13,6 +13,8 @@ from sensecert.files.folders import require_free, staged_folder
 from sensecert.files.printing import printable
 from sensecert.inputs import InputSpec
 from sensecert.pipeline.load import load_pipeline
+from sensecert.pipeline.pixels import nested_labels
+from sensecert.results import LevelInfo
 from sensecert.writing import write_manifest
 from sensecert_export.finishing.onnx_export import MODEL, ServedNetwork, export
 from sensecert_export.identity import fingerprint, run_identity
@@ -37,6 +39,9 @@ def train_segmenter(
     require_images(spec, "training on masks")
     if min(spec.shape[1:]) < CELL:
         raise InvalidRequestError(f"the images are {list(spec.shape)}; each side needs {CELL} pixels or more")
+    levels = (LevelInfo(name, tuple(x.atoms[i] for i in x.of_class)) for name, x in knowledge.levels.items())
+    nested_labels(knowledge.classes, list(levels))  # so that a bad hierarchy fails before the training
+    # The weights do not depend on the rules, so a run may resume with others.
     identity = run_identity(data.images, knowledge.without_rules(), network, training)
     with resumable(out, identity | {"masks": fingerprint(data.masks)}) as states:
         log.info("training on %d masks (%s)", len(data.images), best_device())

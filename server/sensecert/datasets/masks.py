@@ -49,7 +49,7 @@ class MaskSet:
         scaled, box = spec.framing.place((values.shape[1], values.shape[0]), (width, height))
         # Counted from 1, since cropping fills a letterbox's bars with 0.
         shifted = Image.fromarray(((np.take(self._places, values * known) + 1) * known).astype(np.uint8))
-        return np.array(shifted.resize(scaled, Image.Resampling.NEAREST).crop(box)) - np.uint8(1)
+        return np.array(shifted.resize(scaled, Image.Resampling.NEAREST).crop(box), np.uint8) - np.uint8(1)
 
     @cached_property
     def masks(self) -> NDArray[np.uint8]:

@@ -65,7 +65,7 @@ def read_pixels(
         )
     with blaming("input", InvalidRequestError, raising=PipelineError):
         height, width = (spec.shape[axis] for axis in spec.image_axes("a mask"))
-    rungs = _rungs(classes, levels)
+    rungs = nested_labels(classes, levels)
     names = tuple(dict.fromkeys(name for rung in rungs for name in rung))
     if len(names) > NO_LABEL:
         raise PipelineError(f"classes: found {len(names)} with their groups; a mask's limit is {NO_LABEL}")
@@ -76,7 +76,7 @@ def read_pixels(
     )
 
 
-def _rungs(classes: Sequence[str], levels: Sequence[LevelInfo]) -> list[Sequence[str]]:
+def nested_labels(classes: Sequence[str], levels: Sequence[LevelInfo]) -> list[Sequence[str]]:
     """Each class's label at each level, the finest first. One that a level leaves open keeps its last."""
     rungs = [classes]
     for level in sorted(levels, key=_pairs_joined):

@@ -74,7 +74,7 @@ def summarise(info: PipelineInfo, records: Sequence[Record], truths: Iterable[La
         right, wrong, right_group, wrong_group, abstains = (each / max(sum(pixels), 1) for each in pixels)
         return PixelScores(right, wrong, right_group, wrong_group, abstains, sum(pixels))
 
-    overall, (present,) = scores(totals.sum(axis=0).tolist()), totals.any(axis=1).nonzero()
+    overall, present = scores(totals.sum(axis=0).tolist()), np.flatnonzero(totals.sum(axis=1))
     unions = totals.sum(axis=1) + confusion[:count, :count].sum(axis=0) - totals[:, 0]
     grouped = overall.right_group + overall.wrong_group
     return MaskSummary(
