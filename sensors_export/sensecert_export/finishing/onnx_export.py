@@ -72,17 +72,22 @@ def export_pipeline(
     return folder
 
 
-def export(network: nn.Module, input_shape: Sequence[int], outputs: Sequence[str], path: Path) -> None:
-    """Write `network`, which is on the CPU, to `path` with a dynamic batch, unless parity fails."""
+def export(
+    network: nn.Module, input_shape: Sequence[int], outputs: Sequence[str], path: Path, **constants: Tensor
+) -> None:
+    """Write `network`, which is on the CPU, to `path` with a dynamic batch, unless parity fails.
+
+    `constants` are examples of its further arguments, in order. They become inputs without a batch.
+    """
     if any(module.training for module in network.modules()):
         raise ExportError("the network is in training mode, where draws affect each other; call eval() first")
     with _exporting():
         program = torch.onnx.export(
             network,
-            (torch.zeros(TRACED_BATCH, *input_shape),),
-            input_names=[INPUT],
+            (torch.zeros(TRACED_BATCH, *input_shape), *constants.values()),
+            input_names=[INPUT, *constants],
             output_names=list(outputs),
-            dynamic_shapes=({0: "batch"},),
+            dynamic_shapes=({0: "batch"}, *[None] * len(constants)),
             opset_version=OPSET,
             verbose=False,
         )
@@ -92,12 +97,12 @@ def export(network: nn.Module, input_shape: Sequence[int], outputs: Sequence[str
     _drop_metadata(model)
     onnx.checker.check_model(model, full_check=True)
     content = model.SerializeToString()
-    check_parity(network, input_shape, content)
+    check_parity(network, input_shape, content, **constants)
     path.write_bytes(content)
 
 
 @torch.no_grad()
-def check_parity(network: nn.Module, input_shape: Sequence[int], model: bytes) -> None:
+def check_parity(network: nn.Module, input_shape: Sequence[int], model: bytes, **constants: Tensor) -> None:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = torch.get_num_threads()
     session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
@@ -105,8 +110,9 @@ def check_parity(network: nn.Module, input_shape: Sequence[int], model: bytes) -
     for batch in CHECKED_BATCHES:
         # Sensors see unclipped noise, so the check also leaves [0, 1].
         inputs = torch.normal(0.5, 0.5, (batch, *input_shape), generator=generator)
-        results = session.run(None, {INPUT: inputs.numpy()})
-        for output, found, expected in zip(session.get_outputs(), results, network(inputs), strict=True):
+        results = session.run(None, {name: x.numpy() for name, x in {INPUT: inputs, **constants}.items()})
+        wanted = network(inputs, *constants.values())
+        for output, found, expected in zip(session.get_outputs(), results, wanted, strict=True):
             if found.shape != expected.shape or not np.allclose(
                 found, expected.numpy(), TOLERANCE, TOLERANCE
             ):

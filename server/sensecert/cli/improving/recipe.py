@@ -36,18 +36,16 @@ _seeds = click.option(
 
 class _Recipes(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return [*RECIPES, "stock", "few-labels", "terms"]
+        return [*RECIPES, "stock", "few-labels", "shapes", "terms"]
 
     def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
         if name == "stock":  # it makes its own data, so its options differ
             from sensecert_export.recipes.stock import command
 
             return command
-        if name == "few-labels":
-            return _few_labels
-        if name == "terms":
-            return _terms
-        return _image_recipe(name) if name in RECIPES else None
+        if name in RECIPES:
+            return _image_recipe(name)
+        return {"few-labels": _few_labels, "shapes": _shapes, "terms": _terms}.get(name)
 
 
 @click.group(cls=_Recipes)
@@ -96,6 +94,26 @@ def _image_recipe(name: str) -> click.Command:
         report.wrote(out)
 
     return command
+
+
+@click.command("shapes", short_help="Questions about scenes of SHAPES, answered by programs.")
+@click.argument("train", type=PATH)
+@click.argument("test", type=PATH)
+@options.out_folder
+@click.option("--sigma", default=0.25, help="The noise's standard deviation.")
+@click.option("--steps", type=COUNT, default=1200, help="Steps in each training run.")
+@click.option("--samples", type=COUNT, default=1000, help="Noisy copies of each test input.")
+@click.option("--limit", type=COUNT, help="Certify a random subset of TEST of this size.")
+@click.option("--new-concept", default="blue", help="The concept to learn again from a few examples.")
+@click.option("--seed", type=SEED, default=0, help="A random seed.")
+@options.workers
+def _shapes(train: Path, test: Path, out: Path, workers: int | None, **given: Any) -> None:
+    """Learn a parser and concepts from TRAIN, and certify the answers to TEST with and without programs."""
+    with using_pytorch(workers):
+        from sensecert_export.recipes.shapes.experiment import Experiment
+
+        click.echo(Experiment(**given).run(train, test, out).text())
+    report.wrote(out)
 
 
 @click.command("few-labels", short_help="Road signs with 5% of the labels, with and without logic.")
