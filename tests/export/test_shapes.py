@@ -1,20 +1,25 @@
 import json
+import re
 from itertools import product
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from click.testing import CliRunner
+from PIL import Image
 
 from sensecert import Certifier
 from sensecert.cli import main
 from sensecert.errors import DatasetError, InvalidRequestError
 from sensecert_export.recipes.shapes import Parser, experiment
 from sensecert_export.recipes.shapes.examples import Examples
+from sensecert_export.recipes.shapes.learning import learn_new_concept
 from sensecert_export.recipes.shapes.network import OFFSETS, ModuleNetwork
 from sensecert_export.recipes.shapes.programs import Program
 from sensecert_export.tiles.training import cut
 
+ROOT = Path(__file__).parents[2]
 COLOURS = ("red", "green", "blue")
 RELATIONS = {"above": (-1, 0), "left_of": (0, -1), "right_of": (0, 1)}
 TAUGHT = [
@@ -112,16 +117,44 @@ def test_an_answer_with_two_witnesses_holds_further(run):
     assert radii[1] == pytest.approx(2**0.5 * radii[0], rel=0.03) != 0
 
 
+def test_the_example_asks_in_words(run, monkeypatch, capsys):
+    (block,) = re.findall(r"(?s)```py\n(.*?)```", (ROOT / "examples/shapes/README.md").read_text())
+    scene = np.zeros((30, 30, 3), np.uint8)
+    scene[:10, :10, 1] = scene[:10, 10:20, 0] = 255
+    monkeypatch.chdir(run.parent)
+    Image.fromarray(scene).save("scene.png")
+    exec(block.replace("10_000", "100"), {})
+    program, answer = capsys.readouterr().out.splitlines()
+    assert program in block
+    assert answer.startswith("true 0.")
+
+
+def test_a_new_concept_leaves_the_old_ones_as_they_were(run):
+    known, few = ModuleNetwork(COLOURS[:2], list(RELATIONS)).eval(), Examples.load(run.parent / "train.npz")
+    cells, extended = torch.rand(20, 3, 10, 10), learn_new_concept(known, "blue", few.about("blue").sample(5))
+    assert (known.concepts, extended.concepts) == (["red", "green"], list(COLOURS))
+    torch.testing.assert_close(extended(cells)[:, :2], known(cells))
+
+
+@pytest.mark.parametrize(("concept", "fault"), [("bleu", "blue"), ("green", "only those use left_of")])
+def test_a_concept_that_cannot_be_held_back_is_refused(run, concept, fault):
+    with pytest.raises(InvalidRequestError, match=fault):
+        experiment.Experiment(0.25, 1, 1, concept).run(
+            run.parent / "train.npz", run.parent / "test.npz", run / "x"
+        )
+
+
 @pytest.mark.parametrize(
     ("question", "fault"),
     [
         ("is a red shape not above a blue shape", "unknown word 'not'"),
+        ("is a shape above a red blue shape", "nothing like 'a shape'"),
         ("is a red shape above", "lacks an operand"),
         ("is a red shape above a blue shape above a red shape", "expected one combination"),
         ("", "found no module"),
         (f"is a red shape {'above ' * 5000} a red shape", "the limit is 16"),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_a_question_that_is_not_understood_is_refused(run, question, fault):
     with pytest.raises(InvalidRequestError, match=fault):

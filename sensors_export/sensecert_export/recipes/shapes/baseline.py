@@ -36,8 +36,8 @@ class Baseline(nn.Module):
     def encode(self, questions: Sequence[str]) -> Tensor:
         """[questions, 2 * BLOCKS * FEATURES]: a gain and a bias for each channel of each block."""
         indices = [torch.tensor([*map(self.words.index, words_of(question))]) for question in questions]
-        packed = pack_sequence(indices, enforce_sorted=False).to(self.head.weight.device)
-        _, ends = self.reader(packed._replace(data=self.embedding(packed.data)))
+        embedded = [self.embedding.weight[each] for each in indices]
+        _, ends = self.reader(pack_sequence(embedded, enforce_sorted=False))
         encoded: Tensor = self.modulation(torch.cat(list(ends), 1))
         return encoded
 

@@ -89,13 +89,9 @@ class Experiment:
         asked = replace(given, programs=[*map(parser.parse, given.questions)])
         pairs = zip(given.questions, given.programs, asked.programs, strict=True)
         parsed = {question: own == found for question, own, found in pairs}
-        new_taught, new_asked = (each.about(self.new_concept) for each in (taught, asked))
-        if not (len(new_taught) and len(new_asked)):
-            shared = set(taught.names("attend")) & set(asked.names("attend"))
-            raise InvalidRequestError(
-                f"both files must ask about the new concept {self.new_concept!r}; "
-                f"{suggest(self.new_concept, sorted(shared))}"
-            )
+        old, new_taught, new_asked = self._hold_back(taught, asked)
+        if self.limit:
+            asked, new_asked = asked.sample(self.limit), new_asked.sample(self.limit)
 
         with staged_folder(out) as folder:
             log.info("learning the concepts")
@@ -104,12 +100,11 @@ class Experiment:
             baseline = learn_baseline(taught, training)
             pipelines = write_baseline(folder / "baseline", baseline, list(parsed), self.sigma)
             log.info("learning the concepts other than %s", self.new_concept)
-            known = learn_concepts(old := taught.without(self.new_concept), training)
+            known = learn_concepts(old, training)
             few_shot, extended, few = self._few_shot(known, new_taught, new_asked)
             write_modules(folder / "new-concept", extended, learn_parser(old, few), self.sigma)
 
             log.info("certifying")
-            asked, new_asked = (each.sample(self.limit or len(each)) for each in (asked, new_asked))
             certified = {
                 "modules": self._certified(asked, dict.fromkeys(parsed, folder / "shapes")),
                 "no program": self._certified(asked, pipelines, programs=False),
@@ -118,13 +113,35 @@ class Experiment:
                 ),
             }
             result = Result(
-                *(len(asked), len(parsed), sum(parsed.values()), asked.majority),
-                *([self.sigma * radius for radius in RADII], certified),
-                *(self.new_concept, len(new_asked), new_asked.majority, few_shot),
+                test_examples=len(asked),
+                test_questions=len(parsed),
+                parsed=sum(parsed.values()),
+                majority=asked.majority,
+                radii=[self.sigma * radius for radius in RADII],
+                certified=certified,
+                new_concept=self.new_concept,
+                new_examples=len(new_asked),
+                new_majority=new_asked.majority,
+                few_shot=few_shot,
             )
             summary = json.dumps(asdict(self) | asdict(result), indent=2)
             (folder / "summary.json").write_text(f"{summary}\n", "utf-8")
         return result
+
+    def _hold_back(self, taught: Examples, asked: Examples) -> tuple[Examples, Examples, Examples]:
+        """The training examples without the new concept, those about it, and the test's about it."""
+        new, shared = self.new_concept, set(taught.names("attend")) & set(asked.names("attend"))
+        if new not in shared:
+            raise InvalidRequestError(
+                f"both files must ask about the new concept {new!r}; {suggest(new, sorted(shared))}"
+            )
+        old = taught.without(new)
+        for kind in ("attend", "re-attend"):
+            if lost := sorted(set(taught.names(kind)) - {new, *old.names(kind)}):
+                raise InvalidRequestError(
+                    f"cannot hold back the questions about {new}, since only those use {', '.join(lost)}"
+                )
+        return old, taught.about(new), asked.about(new)
 
     def _few_shot(
         self, known: ModuleNetwork, taught: Examples, asked: Examples

@@ -43,16 +43,17 @@ def learn_parser(*examples: Examples) -> Parser:
         for question, _ in pairs
     ]
     targets = [torch.tensor([*map(modules.index, program.measured)]) for _, program in pairs]
-    lengths = tuple(map(len, frames)), tuple(map(len, targets))
+    lengths = [torch.tensor([*map(len, each)]) for each in (frames, targets)]
     scores = torch.zeros(len(words), len(modules), requires_grad=True)
     optimiser = torch.optim.Adam([scores], lr=0.2)
     for _ in range(PARSER_STEPS):
         emitted = torch.cat([scores.log_softmax(1), silent])[pad_sequence(frames)]
         optimiser.zero_grad()
-        loss = functional.ctc_loss(emitted, torch.cat(targets), *lengths, zero_infinity=True)
+        loss = functional.ctc_loss(emitted, torch.cat(targets), lengths[0], lengths[1], zero_infinity=True)
         torch.autograd.backward(loss)
         optimiser.step()
-    parser = Parser({word: modules[best] for word, best in zip(words, scores.argmax(1), strict=True)})
+    lexicon = {word: modules[best] for word, best in zip(words, scores.argmax(1), strict=True)}
+    parser = Parser.of(lexicon, (question for question, _ in pairs))
     for question, program in pairs:
         if (found := parser.parse(question)) != program:
             raise DatasetError(f"the parser learned to read {question!r} as {found}, and not as {program}")

@@ -63,7 +63,7 @@ class ModuleNetwork(nn.Module):
         """[relations, cells, cells]: where attention goes. A `settled` relation has only its best offset."""
         if settled:
             return self.moves[self.offsets.argmax(1)]
-        return torch.tensordot((self.offsets * PACE).softmax(1), self.moves, 1)
+        return torch.einsum("ro,oab->rab", (self.offsets * PACE).softmax(1), self.moves)
 
     def execute(self, programs: Sequence[Program], shown: Tensor, *, settled: bool) -> Tensor:
         """The probability [N, ...] of yes, from those [N, ..., cells, concepts] of the concepts."""
@@ -82,6 +82,6 @@ class ModuleNetwork(nn.Module):
                     return operands[0] * operands[1]
 
         order = torch.tensor([row for each in rows.values() for row in each])
-        groups = zip(rows, shown[order].split([*map(len, rows.values())]), strict=True)
+        groups = zip(rows, torch.split(shown[order], [*map(len, rows.values())]), strict=True)
         cells = torch.cat([attended(program.measured, group) for program, group in groups])
         return 1 - (1 - cells[order.argsort()]).prod(-1)
