@@ -55,6 +55,18 @@ def reader_network(reading: Reading, shape: Shape, trunk: Callable[[Shape], nn.M
     return _branch(Part(reading.values), reading.tile_shape(shape), trunk)
 
 
+def headed(trunk: Callable[[Shape], nn.Module], shape: Shape, outputs: int) -> nn.Sequential:
+    """A feature extractor for inputs of `shape`, and a linear layer from its features to logits."""
+    try:
+        features = trunk(shape)
+        width = features.eval()(torch.zeros(2, *shape)).shape[1]
+    except (ValueError, RuntimeError) as error:
+        raise InvalidRequestError(
+            f"this network cannot read inputs of shape {list(shape)}: {error}"
+        ) from None
+    return nn.Sequential(features.train(), nn.Linear(width, outputs))
+
+
 @torch.no_grad()
 def output_shape(network: nn.Module, shape: Shape) -> object:
     """The shape of what a network gives for a batch of 2, or the name of its type if that is no tensor."""
@@ -92,10 +104,4 @@ def _branch(part: Part, shape: Shape, trunk: Callable[[Shape], nn.Module]) -> nn
     crop, probe = _Crop(part.region), torch.zeros(2, *shape)
     if len(part.region) > len(shape) or not (probe := crop(probe)).numel():
         raise InvalidRequestError(f"the part for {part.atoms[0]!r} lies outside the input, {list(shape)}")
-    seen = tuple(probe.shape[1:])
-    try:
-        features = trunk(seen)
-        width = features.eval()(probe).shape[1]
-    except (ValueError, RuntimeError) as error:
-        raise InvalidRequestError(f"this network cannot read inputs of shape {list(seen)}: {error}") from None
-    return nn.Sequential(crop, features.train(), nn.Linear(width, len(part.atoms)))
+    return nn.Sequential(crop, *headed(trunk, tuple(probe.shape[1:]), len(part.atoms)))

@@ -35,19 +35,25 @@ class ExportError(SensecertError):
 
 
 class ServedNetwork(nn.Module):
-    """A copy of a network for inference on the CPU, with an output for each kind of sensor."""
+    """A copy of a network for inference, with an output for each kind of sensor."""
 
     def __init__(self, network: nn.Module, classes: int) -> None:
         super().__init__()
-        self.network, self.classes = copy.deepcopy(network).cpu(), classes
-        for module in list(self.eval().modules()):
-            if type(module) is nn.Sequential:
-                _fuse_batch_norms(module)
+        self.network, self.classes = for_inference(network), classes
         self.eval()
 
     def forward(self, inputs: Tensor) -> list[Tensor]:
         logits = self.network(inputs)
         return [part for part in (logits[:, : self.classes], logits[:, self.classes :]) if part.shape[1]]
+
+
+def for_inference(network: nn.Module) -> nn.Module:
+    """A copy on the CPU, in evaluation mode, with its batch norms folded into the layers before them."""
+    network = copy.deepcopy(network).cpu().eval()
+    for module in list(network.modules()):
+        if type(module) is nn.Sequential:
+            _fuse_batch_norms(module)
+    return network.eval()
 
 
 def export_pipeline(

@@ -17,7 +17,8 @@ from sensecert.files.folders import OutputError, claimed_folder, remove_if_empty
 log = logging.getLogger(__name__)
 
 MARKER = "training.json"
-RUNS = ("first", "second", "sticker")  # the second is on all the data
+ANSWERS = "answers.npy"  # of the pipeline that is being hardened
+RUNS = ("first", "second", "sticker")  # the second is on all the data, or of a denoiser
 
 
 @contextmanager
@@ -29,6 +30,7 @@ def resumable(out: Path, identity: Mapping[str, object]) -> Iterator[Path]:
         for run in RUNS:
             for state in (states / f"{run}.pt", *states.glob(f"{run}-[0-9].pt")):
                 state.unlink(missing_ok=True)
+        (states / ANSWERS).unlink(missing_ok=True)
         (states / MARKER).unlink()
     remove_if_empty(states)
 

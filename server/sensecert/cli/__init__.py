@@ -29,6 +29,7 @@ TASKS = {
     },
     "Train and improve": {
         "train": ("improving.train", "Train a pipeline from labelled inputs and rules."),
+        "harden": ("improving.harden", "Make a model that never saw noise certify, with no labels."),
         "fit": ("improving.fit", "Fit how far a pipeline trusts each sensor and rule."),
         "convert": ("improving.convert", "Write a copy of a pipeline in int8, float16 or float32."),
         "fold": ("improving.fold", "Merge a pipeline's sensors and rules into one model."),
@@ -40,7 +41,7 @@ TASKS = {
         "mine": ("rules.mine", "Find rules that hold in a table of examples."),
     },
 }
-WITH_PROGRESS = ("check", "evaluate", "falsify", "train", "fit", "convert", "fold", "pair", "recipe", "mine")
+WITH_PROGRESS = ("check", "evaluate", "falsify", "mine", *TASKS["Train and improve"])
 
 
 class _Imported(UserDict[str, Any]):

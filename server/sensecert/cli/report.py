@@ -13,6 +13,8 @@ from sensecert.threat import EVERY_SENSOR
 
 SHOWN = 5
 LABEL_WIDTH = 16
+MANY_CHANGED = 0.25  # the share of labels that noise changes only if the models never met it
+HARDEN = "If the models were trained without noise, `sensecert harden` mends that, with no labels."
 
 
 def say(*lines: str, err: bool = False) -> None:
@@ -27,6 +29,7 @@ class Rows:
         self._width = max(len(printable(name)) for name in ("input", *names))
         self._label_width = max([LABEL_WIDTH, *(len(printable(label)) for label in labels)])
         self._as_json, self._headed = as_json, False
+        self._changed: list[bool] = []
 
     def show(self, name: str, c: Certificate, clean_label: str | None = None) -> None:
         if self._as_json:
@@ -41,8 +44,13 @@ class Rows:
         verdict = f"  {c.abstention.message}" if c.abstention else _verdict(c, c)
         verdict += f": {c.refusal}" if c.refusal and not c.abstention else ""
         say(self._answer(name, c, c) + figures + verdict, *self._below(c))
-        if clean_label not in (None, c.label):
+        self._changed.append(clean_label not in (None, c.label))
+        if self._changed[-1]:
             say(f'  differs from the clean answer: on the input as it is, the models say "{clean_label}"')
+
+    def advise(self) -> None:
+        if sum(self._changed) > MANY_CHANGED * len(self._changed):
+            say(HARDEN)
 
     def _below(self, c: Certificate) -> Iterator[str]:
         if c.mask and not c.abstention:

@@ -60,6 +60,15 @@ class Graph:
         self._proto.initializer.append(numpy_helper.from_array(np.asarray(value, dtype), name))
         return name
 
+    def prepend(self, front: onnx.ModelProto, prefix: str) -> None:
+        """Passes the input through `front`, whose one output has the same shape, before anything reads it."""
+        part = compose.add_prefix_graph(upgraded(front, _opset(self.model)).graph, prefix)
+        _rename(self._proto, INPUT, part.output[0].name)
+        _rename(part, part.input[0].name, INPUT)
+        for index, node in enumerate(part.node):
+            self._proto.node.insert(index, node)
+        self._proto.initializer.extend(part.initializer)
+
     def expose(self, value: str, name: str, width: int) -> None:
         self._proto.node.append(helper.make_node("Identity", [value], [name]))
         self._proto.output.append(
@@ -132,8 +141,7 @@ def _side_by_side(sensors: dict[int, Sensor], shape: tuple[int, ...]) -> onnx.Mo
             proto = upgraded(proto, opset)
         part = compose.add_prefix_graph(proto.graph, f"{key}/")
         # Renamed in place, with no Identity between, so that the noise can still be narrowed.
-        for node in all_nodes(part):
-            node.input[:] = [INPUT if name == f"{key}/{source}" else name for name in node.input]
+        _rename(part, f"{key}/{source}", INPUT)
         graph.node.extend(part.node)
         graph.initializer.extend(part.initializer)
         domains |= {
@@ -145,6 +153,11 @@ def _side_by_side(sensors: dict[int, Sensor], shape: tuple[int, ...]) -> onnx.Mo
         opset_imports=[helper.make_opsetid(*item) for item in domains.items()],
         ir_version=max(MIN_IR_VERSION, *(proto.ir_version for proto in protos.values())),
     )
+
+
+def _rename(graph: onnx.GraphProto, old: str, new: str) -> None:
+    for node in all_nodes(graph):
+        node.input[:] = [new if name == old else name for name in node.input]
 
 
 def _opset(proto: onnx.ModelProto) -> int:

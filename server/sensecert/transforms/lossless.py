@@ -65,7 +65,7 @@ def int8_if_lossless(
 def average_radius(location: Path, data: Dataset, rows: Sequence[int]) -> float:
     """An estimate, with 0 for a wrong answer. The noise is seeded, so that two pipelines meet the same."""
     pipeline, device, rng = load_pipeline(location), Device(workers=1), np.random.default_rng(0)
-    networks = [load_network(pipeline, each, device, narrowing=False) for each in Tiling.of(pipeline.sensors)]
+    networks = [load_network(pipeline, each, device) for each in Tiling.of(pipeline.sensors)]
     total = 0.0
     for row in counted("comparing precisions", rows):
         counts = np.zeros(len(pipeline.atoms))

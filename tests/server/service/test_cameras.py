@@ -171,12 +171,16 @@ def test_a_label_that_the_noise_has_changed_is_pointed_out(tmp_path):
         Server(ServerSettings((folder,), port=0, role="reasoning", sensors=replica.address)) as front,
     ):
         for where in ([folder], ["cam", "--server", front.address]):
-            _, black, note, white = run("certify", *where, data, "--radius", 1).splitlines()
+            _, black, note, white, advice = run("certify", *where, data, "--radius", 1).splitlines()
             assert black.split()[1] == white.split()[1] == "red"
             assert note.startswith("  differs from the clean answer")
+            assert "`sensecert harden`" in advice
             lines = run("certify", *where, data, "--radius", 1, "--json").splitlines()
             assert [json.loads(line)["clean_label"] for line in lines] == ["blue", "red"]
-    assert "differs from the clean answer on 1 of 2 examples" in run("check", folder, data)
+    assert "harden" not in run("certify", folder, data / "white.png", "--radius", 1)
+    checked = run("check", folder, data)
+    assert "differs from the clean answer on 1 of 2 examples" in checked
+    assert "`sensecert harden`" in checked
     np.savez(tmp_path / "d.npz", images=np.zeros((3, 4, 4, 3), np.uint8))
     found = json.loads(run("check", folder, tmp_path / "d.npz", "--json"))
     assert (found["changed"], found["clean_accuracy"]) == (3, None)

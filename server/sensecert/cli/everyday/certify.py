@@ -82,6 +82,7 @@ def certify(
                     rows.show(name, outcome, _clean_label(source, file, outcome, timeout))
                     if masks and outcome.mask:
                         masks.write(file, outcome.mask)
+    rows.advise()
     if failed:
         raise SystemExit(1)
 

@@ -102,7 +102,7 @@ def _describe_effect(effect: "NoiseEffect", found: "Capacity") -> Iterator[str]:
     yield f"smoothed label  differs from the clean answer on {effect.changed} of {effect.examples} examples"
     for name in effect.collapsed:
         yield f"collapses       {name}: its votes under noise hardly follow its clean answers"
-    if effect.collapsed or effect.changed > effect.examples / 4:
-        yield f"                Train with noise of sigma {found.sigma:g}, or lower sigma."
+    if effect.collapsed or effect.changed > report.MANY_CHANGED * effect.examples:
+        yield f"                {report.HARDEN}"
     else:
         yield f"noise           ruins no sensor's answers; {len(effect.kept)} judged on these examples"

@@ -1,4 +1,4 @@
-"""What `train` and the recipes share: their common options, and PyTorch made ready to use."""
+"""What the commands that train share: their common options, and PyTorch made ready to use."""
 
 import os
 from collections.abc import Iterator
@@ -10,16 +10,18 @@ from sensecert.cli import options
 from sensecert.errors import SetupError
 
 SEED = click.IntRange(0, 2**63)
+NETWORKS = click.Choice(["small", "mlp", "gtsrb-cnn", "resnet18"])
 OPTIMISERS = click.Choice(["muon", "adamw"])
 
+int8_option = click.option(
+    "--int8/--no-int8",
+    default=None,
+    help="Write int8 if that loses nothing, or keep float32; by default int8, unless a GPU trains.",
+)
 finishing_options = options.together(
     click.option("--fold", is_flag=True, help="Finish as `sensecert fold` does, with a single model."),
     click.option("--pair", is_flag=True, help="Finish as `sensecert pair` does, for larger radii."),
-    click.option(
-        "--int8/--no-int8",
-        default=None,
-        help="Write int8 if that loses nothing, or keep float32; by default int8, unless a GPU trains.",
-    ),
+    int8_option,
 )
 
 

@@ -11,7 +11,7 @@ import click
 
 from sensecert.cli import options, report
 from sensecert.cli.improving.masks import train_on_masks
-from sensecert.cli.improving.pytorch import OPTIMISERS, SEED, finishing_options, using_pytorch
+from sensecert.cli.improving.pytorch import NETWORKS, OPTIMISERS, SEED, finishing_options, using_pytorch
 from sensecert.cli.options import COUNT, PATH
 from sensecert.errors import InvalidRequestError, as_invalid_request
 from sensecert.files.text import read_text
@@ -76,12 +76,7 @@ def _level(text: str) -> tuple[str, list[str]]:
     help="gaussian is cross-entropy under noise; consistency also penalises noisy copies that disagree.",
 )
 @options.renamed("--method", "--loss")
-@click.option(
-    "--network",
-    type=click.Choice(["small", "mlp", "gtsrb-cnn", "resnet18"]),
-    default="small",
-    help="The architecture.",
-)
+@click.option("--network", type=NETWORKS, default="small", help="The architecture.")
 @click.option("--separate", is_flag=True, help="Give each attribute a network of its own.")
 @click.option(
     "--part",

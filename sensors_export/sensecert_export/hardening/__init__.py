@@ -1,0 +1,1 @@
+"""From a pipeline whose models never saw noise, and inputs without labels, to one that certifies."""
