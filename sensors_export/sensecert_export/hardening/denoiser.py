@@ -16,7 +16,8 @@ from sensecert_export.losses import CrossEntropy
 from sensecert_export.steps.checkpoint import Checkpoint
 from sensecert_export.training import Training, best_device, minimise
 
-ANSWER_WEIGHT = 0.3  # beside the squared error, in units of the noise's variance
+ANSWER_WEIGHT = 0.5  # beside the squared error, in units of the noise's variance
+TEMPERATURE = 3  # the student is content with a faint likeness, so its logits are divided by this
 FEATURE_SCALE = 0.1  # so that one learning rate suits both of the decoder's paths
 
 
@@ -57,19 +58,21 @@ class Denoiser(nn.Module):
 
 
 def train_denoiser(
-    student: nn.Sequential, view: View, course: Course, training: Training, checkpoint: Checkpoint
+    student: nn.Sequential, view: View, course: Course, teaching: Training, checkpoint: Checkpoint
 ) -> Denoiser:
-    """`student` is a trained trunk and its head, and stays as it is."""
+    """`student` is a trunk and its head, which `teaching` has trained. It stays as it is."""
     trunk, head = student.requires_grad_(False)
     decoder = Decoder(view, head.in_features)
-    answering = Training(training.sigma, terms=(CrossEntropy(),))
+    steps, terms = math.ceil(teaching.steps / 2), (CrossEntropy(),)
+    training = Training(
+        teaching.sigma, steps, batch=64, draws=1, terms=terms, weight_decay=0.01, optimiser="adamw"
+    )
 
     def loss(_: float) -> Tensor:
         rows = torch.randint(len(course.views), (training.batch,), device=best_device())
-        clean = training.varied(course.views[rows])
-        noisy = clean + training.sigma * torch.randn_like(clean)
-        estimate = decoder(noisy, trunk(noisy))
-        wrongness = course.loss(answering, noisy[:, None], student(estimate)[:, None], rows)
+        noisy = training.copies(clean := course.views[rows])
+        estimate = decoder(noisy[:, 0], trunk(noisy[:, 0]))
+        wrongness = course.loss(training, noisy, student(estimate)[:, None] / TEMPERATURE, rows)
         return functional.mse_loss(estimate, clean) / training.sigma**2 + ANSWER_WEIGHT * wrongness
 
     minimise(loss, decoder, training, checkpoint, images=course.views.ndim == 4, recordable=True)
