@@ -9,7 +9,6 @@ from PIL import Image
 from sensecert import Certifier
 from sensecert.cli import main
 from sensecert.datasets.dataset import load_unlabelled
-from sensecert.errors import DatasetError
 from sensecert.inputs import InputSpec
 from sensecert_export.hardening import harden as hardening
 from sensecert_export.hardening import teacher
@@ -35,16 +34,19 @@ def brittle(tmp_path):
         ("MatMul", "peaks w_colour", "colour"),
         ("MatMul", "peaks w_warm", "warm"),
     ]
-    weights = {"w_colour": np.eye(3, dtype=np.float32)[::-1], "w_warm": np.float32([[-1], [-1], [1.1]])}
+    weights = {
+        "w_colour": np.eye(3, dtype=np.float32)[::-1],
+        "w_warm": np.float32([[-1, -1], [-1, -1], [1.1, -1]]),
+    }
     save_model(folder / "model.onnx", nodes, ["colour", "warm"], (SIDE, SIDE, 3), axes=[1, 2], **weights)
     model = onnx.load(folder / "model.onnx")
     model.graph.input[0].type.tensor_type.elem_type = TensorProto.UINT8
     onnx.save(model, folder / "model.onnx")
     sensors = [
         {"model": "model.onnx", "output": "colour", "kind": "categorical", "atoms": COLOURS},
-        {"model": "model.onnx", "output": "warm", "kind": "binary", "atoms": ["warm"], "scale": 0.5},
+        {"model": "model.onnx", "output": "warm", "kind": "binary", "atoms": ["warm", "cold"], "scale": 0.5},
     ]
-    rules = "exactly_one(red, green, blue).\nwarm <=> red.\n"
+    rules = "exactly_one(red, green, blue).\nwarm <=> red.\n0.5 cold => blue\n"
     save_manifest(folder, sensors, COLOURS, (3, SIDE, SIDE), rules, [0, 255], format=2, sigma=120.0)
     replace_in(folder / "pipeline.toml", "[input]", '[input]\nchannels = "bgr"\nresize = "crop"')
     return folder
@@ -91,11 +93,12 @@ def test_a_student_resumes_and_certifies_what_the_original_could_not(brittle, fo
         old, new = before.pipeline, after.pipeline
         assert after.sampler.networks[0].shape == (3, 4, 4)  # the noise is drawn after the averaging
     assert (new.input, new.atoms, new.rules_text, new.sigma) == (old.input, old.atoms, old.rules_text, 100)
-    assert new.trust.scale.tolist() == [1, 1, 1, 0.5]
+    assert new.trust.scale.tolist() == [1, 1, 1, 0.5, 0.5]
     for text in (result.stdout, (out / "README.md").read_text(), (out / "pipeline.toml").read_text()):
         assert "about a student" in text
         assert old.digest in text
     assert "certified at radius 200 on 100.0%" in result.stdout
+    assert "never reported 1 of its 5 atoms, such as 'cold'" in result.stdout
 
 
 def test_a_kept_model_is_unchanged_behind_its_denoiser(brittle, footage, tmp_path, monkeypatch):
@@ -116,7 +119,7 @@ def test_a_kept_model_is_unchanged_behind_its_denoiser(brittle, footage, tmp_pat
 
 @pytest.mark.parametrize("shape", [(3, 13, 18), (13, 18, 3), (13, 18), (1, 5, 5), (40,)])
 def test_a_view_has_the_noise_that_it_claims_and_restores_to_the_input(shape):
-    view = View.of(InputSpec(shape, (-1.0, 3.0)), 4)
+    view = View.of(InputSpec(shape, (-1.0, 3.0)), 4, 0.7)
     noisy = view.shrink(1 + 0.7 * torch.randn(500, *shape))
     assert noisy.shape[1:] == view.shape
     assert noisy.mean().item() == pytest.approx(0.5, abs=0.01)
@@ -143,12 +146,6 @@ def test_no_frame_of_a_held_back_scene_is_trained_on(known):
     assert not set(scenes[held]) & set(scenes[taught])
 
 
-def test_footage_of_one_group_is_refused():
-    scenes, views = shots(1, 30, 0.1)
-    with pytest.raises(DatasetError, match="one group"):
-        hold_back(views, scenes, scenes, 500)
-
-
 def test_training_does_not_vary_what_the_model_is_about(tmp_path, monkeypatch):
     """The model tells bright pictures from dark ones, so it is about lighting and not about pose."""
     monkeypatch.setattr(teacher, "TRIED", 40)
@@ -173,7 +170,8 @@ def test_training_does_not_vary_what_the_model_is_about(tmp_path, monkeypatch):
         (None, 30, ["--sigma", 0.1, "--radius", 1], "proves radii up to 0.381, not 1"),
         (None, 30, ["--radius", "nan"], "radius is nan"),
         (None, 5, [], "found 5 inputs"),
-        (None, 30, [], "gives one answer on all 30 inputs"),
+        (None, 21, [], "gives one answer on all 21 inputs"),
+        (None, 30, [], "all the inputs are in one group"),
     ],
 )
 def test_what_cannot_be_hardened_is_refused_and_leaves_nothing(tmp_path, edit, rows, options, message):
@@ -181,7 +179,8 @@ def test_what_cannot_be_hardened_is_refused_and_leaves_nothing(tmp_path, edit, r
     if edit:
         replace_in(folder / "pipeline.toml", "shape = [4]", "shape = [5]")
         replace_in(folder / "pipeline.toml", *edit)
-    np.savez(tmp_path / "d.npz", inputs=np.ones((rows, 4), np.float32))
+    inputs = np.outer(25 - np.arange(rows), [1.0, 0, 0, 0])  # the answer changes after 25 rows
+    np.savez(tmp_path / "d.npz", inputs=inputs, groups=np.zeros(rows))
     result = harden(folder, tmp_path / "d.npz", "--out", tmp_path / "out", *options)
     assert result.exit_code == 1
     assert message in result.output

@@ -26,7 +26,7 @@ from sensecert_export.finishing.publishing import publish
 from sensecert_export.hardening.denoiser import train_denoiser
 from sensecert_export.hardening.folder import export_denoised, export_student, original_models, write_settings
 from sensecert_export.hardening.holding_back import hold_back
-from sensecert_export.hardening.outcome import Agreement, measure, subject
+from sensecert_export.hardening.outcome import Outcome, measure, subject
 from sensecert_export.hardening.student import Course, teach
 from sensecert_export.hardening.teacher import clean_answers, tolerated
 from sensecert_export.hardening.view import View, Viewing
@@ -41,6 +41,7 @@ from sensecert_reasoning.arrays import Ints
 log = logging.getLogger(__name__)
 
 LEAST_INPUTS = 20
+TERMS = (CrossEntropy(), Consistency(3))
 SIGMAS_A_RADIUS = 2  # more noise loses accuracy, and less needs nearly unanimous votes
 
 
@@ -76,18 +77,7 @@ class Hardening:
         return sigma, radius
 
 
-@dataclass(frozen=True)
-class Hardened:
-    subject: str  # what the certificates are about
-    sigma: float
-    agreement: Agreement
-
-    @property
-    def paragraphs(self) -> list[str]:
-        return [self.subject, f"Sigma is {self.sigma:g}. {self.agreement}"]
-
-
-def harden(location: str | Path, inputs: Path, out: Path, settings: Hardening) -> Hardened:
+def harden(location: str | Path, inputs: Path, out: Path, settings: Hardening) -> Outcome:
     """Writes a pipeline at `out` that gives the clean answers of the one at `location`, under noise.
 
     `out` appears whole or not at all. Until then the state is kept in `out`.partial, for the same call.
@@ -95,37 +85,30 @@ def harden(location: str | Path, inputs: Path, out: Path, settings: Hardening) -
     require_free(out)
     source = load_pipeline(location)
     _require_supported(source)
-    sigma, radius = settings.noise_for(source)
-    view, data = View.of(source.input, settings.side), load_unlabelled(inputs, source.input)
-    if len(data) < LEAST_INPUTS:
-        raise DatasetError(f"found {len(data)} inputs; hardening needs {LEAST_INPUTS}, and thousands suit it")
-    torch.manual_seed(settings.seed)
-    student = headed(TRUNKS[settings.network], view.shape, len(source.atoms))
     if settings.keep_model:
         original_models(source)  # so that one that cannot be rewritten fails now
-    views = torch.empty(len(data), *view.shape)
-    for row in counted("reading", range(len(data))):
-        views[row] = view.shrink(torch.tensor(data.input(row))[None])[0]
+    sigma, radius = settings.noise_for(source)
+    view, data = View.of(source.input, settings.side, sigma), load_unlabelled(inputs, source.input)
+    torch.manual_seed(settings.seed)
+    student, views = headed(TRUNKS[settings.network], view.shape, len(source.atoms)), _views_of(data, view)
     identity = asdict(settings) | {"pipeline": source.digest, "data": fingerprint(views.numpy(), data.groups)}
-    del identity["int8"]  # it is chosen afresh at the end
+    del identity["int8"], identity["examples"]  # they bear only on what follows the training
 
     with resumable(out, identity) as states, scratch_in(states) as scratch:
         with Certifier(source, workers=1) as teacher:
             answers = clean_answers(teacher, data, states / ANSWERS)
-            if ((answers > 0.5) == (answers[0] > 0.5)).all():
-                (states / ANSWERS).unlink()  # there is nothing to resume
-                raise DatasetError(
-                    f"{source.name} gives one answer on all {len(data):,} inputs, and a student would "
-                    "give it on everything; check its mean, std and channels, or add other inputs"
+            try:
+                taught, held = hold_back(
+                    views, _first_answers(source, answers), data.groups, settings.examples
                 )
-            strata = answers[:, source.sensors[0].atoms].argmax(axis=1)
-            taught, held = hold_back(views, strata, data.groups, settings.examples)
-            augmentation = tolerated(teacher, data, answers, np.flatnonzero(taught).tolist())
-        device, terms = best_device(), (CrossEntropy(), Consistency(3))
-        course = Course(
-            views[taught].to(device), torch.from_numpy(answers[taught]).to(device), source.sensors
-        )
-        training = Training(view.sigma(sigma), settings.steps, 128, 2, terms=terms, augmentation=augmentation)
+            except DatasetError:
+                (states / ANSWERS).unlink()  # other data must follow, so there is nothing to resume
+                raise
+            varying = tolerated(teacher, data, answers, np.flatnonzero(taught).tolist())
+
+        device = best_device()
+        course = Course(views[taught].to(device), torch.tensor(answers[taught]).to(device), source.sensors)
+        training = Training(view.sigma(sigma), settings.steps, draws=2, terms=TERMS, augmentation=varying)
         log.info("teaching a student on %d inputs, with sigma %g (%s)", taught.sum(), sigma, device)
         teach(student, course, training, Checkpoint(states / f"{RUNS[0]}.pt"))
         network: nn.Module = Viewing(view, student)
@@ -134,19 +117,22 @@ def harden(location: str | Path, inputs: Path, out: Path, settings: Hardening) -
             network = train_denoiser(student, view, course, training, Checkpoint(states / f"{RUNS[1]}.pt"))
 
         log.debug("exporting the network to ONNX")
-        about, draft = subject(source, view, keep_model=settings.keep_model), scratch / "draft"
+        about, folder = subject(source, view, keep_model=settings.keep_model), scratch / "draft"
         with writing_to(states):
-            draft.mkdir()
-            sensors = (export_denoised if settings.keep_model else export_student)(draft, network, source)
-            write_settings(draft, location, source, sensors, about, name=printable(out.name), sigma=sigma)
-        labelled, finished = _labelled(source, data, answers, held), draft
+            folder.mkdir()
+            sensors = (export_denoised if settings.keep_model else export_student)(folder, network, source)
+            write_settings(folder, location, source, sensors, about, name=printable(out.name), sigma=sigma)
+        labelled = _labelled(source, data, answers, held)
         if not settings.keep_model:
-            publish(draft, finished := scratch / "finished", labelled, settings.int8)
-        hardened = Hardened(about, sigma, measure(finished, labelled, radius))
+            publish(folder, folder := scratch / "finished", labelled, settings.int8)
+        reported = (answers[taught] > 0.5).any(axis=0)
+        outcome = Outcome(
+            about, dict(zip(source.atoms, reported, strict=True)), measure(folder, labelled, radius)
+        )
         with staged_folder(out) as staged:
-            shutil.copytree(finished, staged, dirs_exist_ok=True)
-            (staged / "README.md").write_text("\n\n".join(hardened.paragraphs) + "\n", "utf-8")
-    return hardened
+            shutil.copytree(folder, staged, dirs_exist_ok=True)
+            (staged / "README.md").write_text("\n\n".join(outcome.paragraphs()) + "\n", "utf-8")
+    return outcome
 
 
 def _require_supported(source: Pipeline) -> None:
@@ -157,6 +143,27 @@ def _require_supported(source: Pipeline) -> None:
     }
     for what in filter(found.get, found):
         raise PipelineError(f"{source.name} has {what}, which hardening cannot keep")
+
+
+def _views_of(data: Dataset, view: View) -> torch.Tensor:
+    """One at a time, since the inputs themselves may not fit in memory."""
+    if len(data) < LEAST_INPUTS:
+        raise DatasetError(f"found {len(data)} inputs; hardening needs {LEAST_INPUTS}, and thousands suit it")
+    views = torch.empty(len(data), *view.shape)
+    for row in counted("reading", range(len(data))):
+        views[row] = view.shrink(torch.tensor(data.input(row))[None])[0]
+    return views
+
+
+def _first_answers(source: Pipeline, answers: Tensor) -> Ints:
+    """The first sensor's, by which to spread what is held back. Answers that never vary are refused."""
+    if ((answers > 0.5) == (answers[0] > 0.5)).all():
+        raise DatasetError(
+            f"{source.name} gives one answer on all {len(answers):,} inputs, and a student would give it on "
+            "everything; check its mean, std and channels, or add other inputs"
+        )
+    first: Ints = answers[:, source.sensors[0].atoms].argmax(axis=1)
+    return first
 
 
 def _labelled(source: Pipeline, data: Dataset, answers: Tensor, rows: Ints) -> Dataset:

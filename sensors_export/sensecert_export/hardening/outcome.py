@@ -1,7 +1,7 @@
 """What a hardened pipeline's certificates are about, and how well it follows the original."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -26,6 +26,7 @@ class Agreement:
     """The shares of the held-back inputs whose smoothed label is the original's clean one."""
 
     inputs: int
+    sigma: float
     radius: float
     samples: int
     plain: float
@@ -35,14 +36,31 @@ class Agreement:
         return (
             f"On {self.inputs:,} held-back inputs, the smoothed label agrees with the original's clean one "
             f"on {self.plain:.1%}. It agrees and is certified at radius {self.radius:g} on "
-            f"{self.certified:.1%}, with up to {self.samples:,} samples."
+            f"{self.certified:.1%}, with sigma {self.sigma:g} and up to {self.samples:,} samples."
         )
+
+
+@dataclass(frozen=True)
+class Outcome:
+    subject: str  # what the certificates are about
+    reported: Mapping[str, bool]  # for each atom, whether it was ever among the answers that were taught
+    agreement: Agreement
+
+    def paragraphs(self) -> Iterator[str]:
+        yield self.subject
+        yield str(self.agreement)
+        if unseen := [atom for atom, seen in self.reported.items() if not seen]:
+            yield (
+                f"On the inputs that were taught, the original never reported {len(unseen):,} of its "
+                f"{len(self.reported):,} atoms, such as {unseen[0]!r}. The new network has not learnt those."
+            )
 
 
 def measure(folder: Path, held: Dataset, radius: float) -> Agreement:
     """`held` is labelled by the original."""
     with Certifier(folder, workers=torch.get_num_threads()) as certifier:
-        needed = certifier.pipeline.smoothing.draws_to_prove(radius, DEFAULT_ALPHA)
+        noise = certifier.pipeline.smoothing
+        needed = noise.draws_to_prove(radius, DEFAULT_ALPHA)
         samples = min(max(LEAST_SAMPLES, SPARE_SAMPLES * math.ceil(needed)), DEFAULT_SAMPLES)
 
         def agreeing(rows: Sequence[int], radius: float) -> list[int]:
@@ -58,7 +76,9 @@ def measure(folder: Path, held: Dataset, radius: float) -> Agreement:
 
         plain = agreeing(range(len(held)), 0)
         certified = agreeing(plain, radius)
-    return Agreement(len(held), radius, samples, len(plain) / len(held), len(certified) / len(held))
+    return Agreement(
+        len(held), noise.sigma, radius, samples, len(plain) / len(held), len(certified) / len(held)
+    )
 
 
 def subject(source: Pipeline, view: View, *, keep_model: bool) -> str:

@@ -19,11 +19,13 @@ from sensecert.inputs import InputSpec, channel_axis
 class View:
     spec: InputSpec
     block: int = 1  # the side of the squares that are averaged
+    unit: float = 1.0  # the value that becomes 1, if the input has no range
 
     @classmethod
-    def of(cls, spec: InputSpec, side: int) -> Self:
+    def of(cls, spec: InputSpec, side: int, sigma: float) -> Self:
         """The coarsest view that keeps at least `side` pixels each way."""
-        return cls(spec, max(1, min(cls(spec).shape[1:]) // side) if spec.is_image else 1)
+        block = max(1, min(cls(spec).shape[1:]) // side) if spec.is_image else 1
+        return cls(spec, block, 4 * sigma)  # the usual sigma is a quarter of the range
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -31,7 +33,7 @@ class View:
 
     @property
     def limits(self) -> tuple[float, float]:
-        return self.spec.range or (0.0, 1.0)
+        return self.spec.range or (0.0, self.unit)
 
     def sigma(self, of_input: float) -> float:
         """The standard deviation that the input's noise has in the view."""

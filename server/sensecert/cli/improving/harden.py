@@ -40,5 +40,5 @@ def harden(pipeline: str, data: Path, out: Path, **given: Any) -> None:
         from sensecert_export.hardening import harden as hardening
 
         found = hardening.harden(pipeline, data, out, options.take(given, hardening.Hardening))
-    report.say(*found.paragraphs)
+    report.say(*found.paragraphs())
     report.wrote(out)
