@@ -194,13 +194,19 @@ def test_each_form_of_output_gives_the_same_mask(tmp_path, certificate, form):
         assert (other.certify(SCENE).mask.array() == certificate.mask.array()).all()
 
 
-@pytest.mark.parametrize("labels", [False, True])
-def test_a_coarse_output_is_enlarged(tmp_path, labels):
-    nodes = [("AveragePool", "x", "a", {"kernel_shape": [2, 2], "strides": [2, 2]})]
+@pytest.mark.parametrize(
+    ("labels", "stride", "spare"), [(False, 2, 0), (False, 3, 0), (False, 4, 3), (True, 3, 2)]
+)
+def test_a_coarse_output_is_enlarged(tmp_path, labels, stride, spare):
+    def padded(cells):
+        return np.pad(cells, [(0, 0), (0, spare), (0, spare)], "edge")
+
+    nodes = [("AveragePool", "x", "a", {"kernel_shape": [stride] * 2, "strides": [stride] * 2})]
     nodes += [("ArgMax", "a", "y", {"axis": 1}) if labels else ("Identity", "a", "y")]
-    coarse = 1e6 * np.random.default_rng(0).standard_normal((3, 4, 5))
-    x = coarse.repeat(2, 1).repeat(2, 2)
-    expected = x if labels else ndimage.zoom(coarse, (1, 2, 2), order=1, mode="nearest", grid_mode=True)
+    coarse = 1e6 * np.random.default_rng(0).standard_normal((3, 8, 9))
+    x = padded(coarse.repeat(stride, 1).repeat(stride, 2))
+    smooth = ndimage.zoom(coarse, (1, stride, stride), order=1, mode="nearest", grid_mode=True)
+    expected = x if labels else padded(smooth)
     with Certifier(street(tmp_path / "p", nodes, shape=x.shape), workers=1) as coarser:
         assert (coarser.certify(x, samples=100).mask.array() == expected.argmax(axis=0)).all()
 
