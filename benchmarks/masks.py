@@ -27,14 +27,16 @@ SIGMA, RADIUS, ALPHA, CHOOSING = 0.25, 0.17, 0.001, 16
 
 
 @torch.inference_mode()
-def loop(network: nn.Module, x: Tensor, samples: int, batch: int) -> np.ndarray:
-    """Fischer et al.'s test, tuned: fused batch norms, channels last, and the fastest form of argmax."""
+def loop(network: nn.Module, x: Tensor, samples: int, batch: int, tuned: bool) -> np.ndarray:
+    """Fischer et al.'s test. If `tuned`, the channels come last, and argmax takes its fastest form."""
 
     def maps(count: int):
         for first in range(0, count, batch):
-            noisy = torch.randn(min(batch, count - first), *x.shape[1:], len(x)).permute(0, 3, 1, 2)
+            noisy = torch.randn(min(batch, count - first), *x.shape)
+            noisy = noisy.view(-1, *x.shape[1:], len(x)).permute(0, 3, 1, 2) if tuned else noisy
             (logits,) = network(noisy.mul_(SIGMA).add_(x))
-            yield nn.functional.interpolate(logits, x.shape[1:], mode="bilinear").max(1).indices
+            scores = nn.functional.interpolate(logits, x.shape[1:], mode="bilinear")
+            yield scores.max(1).indices if tuned else scores.argmax(1)
 
     chosen = torch.cat(list(maps(CHOOSING))).mode(0).values
     votes = sum((each == chosen).sum(0) for each in maps(samples - CHOOSING)).numpy().ravel()
@@ -53,26 +55,27 @@ def speed(root: Path, samples: int) -> None:
     if not (folder := root / "segmenter").exists():
         knowledge = Knowledge.of([f"class_{index}" for index in range(CLASSES)])
         export_segmenter(folder, network, knowledge, InputSpec(SHAPE, (0.0, 1.0)), SIGMA)
-    served = ServedNetwork(network, CLASSES).to(memory_format=torch.channels_last)
     with Certifier(folder, provider="cpu") as certifier:
         torch.set_num_threads(workers := certifier.sampler.device.workers.count)
-        batch = min((4, 8, 16, 32), key=lambda n: median_seconds(partial(loop, served, x, 80, n), 1))
-        ways = {
-            f"PyTorch, batches of {batch}": partial(loop, served, x, samples, batch),
-            "sensecert": lambda: certifier.certify(x.numpy(), samples=samples, radius=RADIUS).mask.array(),
-        }
+        ways = {}
+        for name, tuned in (("PyTorch loop", False), ("PyTorch loop, tuned", True)):
+            layout = torch.channels_last if tuned else torch.contiguous_format
+            run = partial(loop, ServedNetwork(network, CLASSES).to(memory_format=layout), x, tuned=tuned)
+            _, batch = min((median_seconds(partial(run, 80, n), 1), n) for n in (8, 16, 32, 64))
+            ways[f"{name}, in batches of {batch}"] = partial(run, samples, batch)
+        ways["sensecert"] = lambda: certifier.certify(x.numpy(), samples=samples, radius=RADIUS).mask.array()
         seconds, masks = {name: [] for name in ways}, {}
         for name in [*ways] * 3:
             start = time.perf_counter()
             masks[name] = ways[name]()
             seconds[name].append(time.perf_counter() - start)
-    base = next(iter(ways))
+    base, ours = next(iter(ways)), min(seconds["sensecert"])
     rows = (
-        [name, min(times), min(seconds[base]) / min(times), 100 * np.mean(masks[name] == masks[base])]
+        [name, min(times), min(times) / ours, 100 * np.mean(masks[name] == masks[base])]
         for name, times in seconds.items()
     )
     title = f"One mask of {list(SHAPE)} from {samples:,} draws, on {workers} cores"
-    table(title, ["", "seconds", "speed-up", "% of pixels as in PyTorch"], rows)
+    table(title, ["", "seconds", "times sensecert's", "% of pixels as in the first"], rows)
 
 
 def clean_accuracy(pipeline: str, data: Path, ignore: int | None) -> float:

@@ -11,6 +11,7 @@ from sensecert.images.masks import NO_LABEL
 from sensecert.pipeline.pixels import Labels, Pixels
 
 Counts = NDArray[np.uint32]  # [levels, pixels]
+_AT_ONCE = 32  # draws that are counted together, so that a byte holds their sum
 
 
 def choose(pixels: Pixels, maps: Iterable[Labels]) -> Labels:
@@ -34,14 +35,17 @@ def choose(pixels: Pixels, maps: Iterable[Labels]) -> Labels:
 def count(pixels: Pixels, chosen: Labels, maps: Labels) -> Counts:
     """The draws of `maps` [draws, pixels] that vote for each of the `chosen` labels."""
     counts = np.zeros(chosen.shape, np.uint32)
-    # Most votes are for the chosen class, and so for all its groups. Only the others are looked up.
-    differs = maps != chosen[0]
-    for draw in range(0, len(maps), 16):  # a few at a time, to keep the indices small
-        (places,) = differs[draw : draw + 16].ravel().nonzero()
-        votes, where = maps[draw : draw + 16].take(places), places % pixels.count
+    for first in range(0, len(maps), _AT_ONCE):
+        some = maps[first : first + _AT_ONCE]
+        differs = some != chosen[0]
+        counts += len(some) - differs.view(np.uint8).sum(axis=0, dtype=np.uint8)
+        if len(chosen) == 1:
+            continue
+        # Most votes are for the chosen class, and so for all its groups. Only the others are looked up.
+        places = np.flatnonzero(differs)
+        votes, where = some.take(places), places % pixels.count
         for rung, labels, row in zip(pixels.ladder[1:], chosen[1:], counts[1:], strict=True):
             row += np.bincount(where[rung[votes] == labels[where]], minlength=len(row)).astype(np.uint32)
-    counts += len(maps) - differs.sum(axis=0, dtype=np.uint32)
     return counts
 
 
