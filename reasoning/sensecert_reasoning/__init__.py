@@ -7,6 +7,8 @@ from sensecert_reasoning.explanation import Explanation, Tension
 from sensecert_reasoning.factory import RuleSource
 from sensecert_reasoning.interfaces import Decider, Reasoner
 from sensecert_reasoning.language.canonical import canonical_atom, canonical_constant, quote_atom
+from sensecert_reasoning.language.database import Evidence
+from sensecert_reasoning.language.dialects.detection import other_reading
 from sensecert_reasoning.language.parser import (
     parse_evidence,
     parse_formula,
@@ -40,6 +42,7 @@ __all__ = [
     "Box",
     "Decider",
     "Decision",
+    "Evidence",
     "Explanation",
     "Margin",
     "MarkovNetwork",
@@ -70,6 +73,7 @@ __all__ = [
     "canonical_atom",
     "canonical_constant",
     "exactly_one",
+    "other_reading",
     "parse_bayes",
     "parse_evidence",
     "parse_formula",

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from sensecert_reasoning.bayes.file import parse_bayes
@@ -24,17 +25,21 @@ class RuleSource:
 
     `rules` is the text of a file, which errors call `name`, or rules that are already ground. `interior`
     may name a predicate, which stands for all its atoms, and need not name a declared one that has no
-    sensed atom. A setting that is None takes its default.
+    sensed atom. A setting that is None takes its default. `dialect` and `folder` are those of
+    `parse_program`. A source that `prefers_own_syntax` never asks whether text that we can read is PSL's.
     """
 
     rules: str | Rules
     name: str = "<rules>"
     kind: Literal["mln", "bayes", "psl"] = "mln"
     constants: tuple[tuple[str, tuple[str, ...]], ...] = ()
-    evidence: tuple[tuple[str, bool | None], ...] = ()
+    evidence: tuple[tuple[str, bool | float | None], ...] = ()
     interior: tuple[str, ...] | None = None
     tie: float | None = None
     budget: int | None = None
+    dialect: str | None = None
+    folder: Path | None = None
+    prefers_own_syntax: bool = False
 
     def build(
         self, sensed: Sequence[str], query: str | None = None
@@ -48,13 +53,16 @@ class RuleSource:
         if isinstance(rules, str):
             if self.kind == "bayes":
                 return parse_bayes(rules, sensed, self.name)
-            rules = parse_program(rules, self.name).ground(
+            may_be_psl = self.kind == "psl" and not self.prefers_own_syntax
+            program = parse_program(rules, self.name, self.dialect, folder=self.folder, may_be_psl=may_be_psl)
+            is_psl = "psl" in program.dialects  # PSL has only the atoms that are listed
+            rules = program.ground(
                 dict(self.constants),
-                dict(self.evidence),
+                dict.fromkeys(interior or () if is_psl else ()) | dict(self.evidence),
                 sensed,
                 query=query or "",
                 stay_closed=query is None,
-                max_atoms=MAX_ATOMS if self.kind == "mln" else None,
+                max_atoms=MAX_ATOMS if self.kind == "mln" and not is_psl else None,
             )
             if interior is not None:
                 interior = _with_predicates_expanded(interior, rules, set(map(canonical_atom, sensed)))

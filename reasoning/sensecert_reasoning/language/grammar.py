@@ -2,8 +2,9 @@
 
 import re
 from bisect import bisect_right
-from collections.abc import Iterator
-from functools import cache
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
 
 from lark import Lark, Token, Tree, UnexpectedCharacters, UnexpectedToken
 from lark.lark import PostLex
@@ -18,7 +19,7 @@ MAX_CHARACTERS = 2_000_000
 
 Node = Tree[Token] | Token
 
-_COMMENT = r"\/\/[^\n]*|\/\*[\s\S]*?\*\/"
+COMMENT = r"\/\/[^\n]*|\/\*[\s\S]*?\*\/"
 
 # The lexer offers only the tokens that the parser can take next. So a number is a weight just at the start
 # of a line, and `v` and `IF` are operators just after an operand.
@@ -78,10 +79,10 @@ STRING: /{STRING}/
 WEIGHT.2: /[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?/
 _NEWLINE: "\n"
 %ignore /[^\S\n]+/
-%ignore /{_COMMENT}/
+%ignore /{COMMENT}/
 """
 
-_SPELLINGS = {
+SPELLINGS = {
     "NAME": "an atom",
     "NOT": "'!'",
     "_OPEN": "'('",
@@ -114,28 +115,65 @@ _PRECEDENCE = {
 # Each link of these chains nests once more. A chain of signs can count each level once for every term.
 _CHAINED = {"IFF", "IMPLIES", "NOT", "PLUS", "MINUS", "TIMES", "POWER"}
 _MAX_CHAIN = MAX_DEPTH**2
-_STRING_OR_GAP = re.compile(rf"({STRING})|(?:\s|{_COMMENT})+")
+_STRING_OR_GAP = re.compile(rf"({STRING})|(?:\s|{COMMENT})+")
+
+
+class UnreadableError(RulesError):
+    """Text that a grammar does not have. `line` says how far the grammar got."""
+
+    line = 0
+
+
+@dataclass(frozen=True)
+class Grammar:
+    """A Lark grammar, with what its errors call each token, and their advice about a stray character.
+
+    With `every_newline`, a line may end only where the grammar says, or inside brackets.
+    """
+
+    rules: str
+    starts: tuple[str, ...]
+    spellings: Mapping[str, str]
+    advice: str
+    every_newline: bool = False
+
+    def parse(self, text: str, source: str, start: str) -> list[Node]:
+        """The children of `start`."""
+        require_at_most(MAX_CHARACTERS, len(text), "characters", Place(source))
+        try:
+            return self._lark.parse(text, start).children
+        except _TooDeepError as error:
+            raise too_deep(place_of(error.args[0], source)) from None
+        except UnexpectedCharacters as error:
+            place = Place(source, error.line, error.column)
+            found = _UNCLOSED.get(error.char, f"{error.char!r}, expected {self.advice}")
+        except UnexpectedToken as error:
+            place, token = place_of(error.token, source), error.token
+            accepted = error.accepts or error.expected
+            expected = " or ".join(word for name, word in self.spellings.items() if name in accepted)
+            found = repr(excerpt(str(token))) if token.strip() else SPELLINGS[token.type]
+            found += f", expected {expected or self.advice}"
+        unreadable = UnreadableError(f"{place}: found {found}")
+        unreadable.line = place.line
+        raise unreadable
+
+    @cached_property
+    def _lark(self) -> Lark:
+        joiner = _JoinBracketedLines()
+        joiner.always_accept = ("_NEWLINE",) if self.every_newline else ()
+        return Lark(
+            self.rules, parser="lalr", start=list(self.starts), postlex=joiner, propagate_positions=True
+        )
+
+
+_OWN = Grammar(
+    _GRAMMAR, ("lines", "query"), SPELLINGS, "one of ! ^ v => <=>, or double quotes around the name", True
+)
 
 
 def parse_trees(text: str, source: str, start: str) -> list[Node]:
-    """The children of `start`, which is "lines" or "query"."""
-    require_at_most(MAX_CHARACTERS, len(text), "characters", Place(source))
-    try:
-        return _lark().parse(text, start).children
-    except _TooDeepError as error:
-        raise too_deep(place_of(error.args[0], source)) from None
-    except UnexpectedCharacters as error:
-        place = Place(source, error.line, error.column)
-        found = _UNCLOSED.get(
-            error.char, f"{error.char!r}, expected one of ! ^ v => <=>, or double quotes around the name"
-        )
-    except UnexpectedToken as error:
-        place = place_of(error.token, source)
-        accepted = error.accepts or error.expected
-        expected = " or ".join(word for name, word in _SPELLINGS.items() if name in accepted)
-        found = repr(excerpt(str(error.token))) if error.token.strip() else _SPELLINGS[error.token.type]
-        found += f", expected {expected}"
-    raise RulesError(f"{place}: found {found}")
+    """The children of `start`, which is "lines" or "query", in the language's own syntax."""
+    return _OWN.parse(text, source, start)
 
 
 def place_of(node: Node, source: str) -> Place:
@@ -162,8 +200,6 @@ class _TooDeepError(Exception):
 class _JoinBracketedLines(PostLex):
     """Lets a rule run over several lines while a bracket is open, and stops early at deep nesting."""
 
-    always_accept = ("_NEWLINE",)
-
     def process(self, stream: Iterator[Token]) -> Iterator[Token]:
         depth = 0
         chains: list[tuple[int, int]] = []  # the depth and precedence of each operator that is still open
@@ -179,14 +215,3 @@ class _JoinBracketedLines(PostLex):
             if depth > MAX_DEPTH or len(chains) > _MAX_CHAIN:
                 raise _TooDeepError(token)
             yield token
-
-
-@cache
-def _lark() -> Lark:
-    return Lark(
-        _GRAMMAR,
-        parser="lalr",
-        start=["lines", "query"],
-        postlex=_JoinBracketedLines(),
-        propagate_positions=True,
-    )

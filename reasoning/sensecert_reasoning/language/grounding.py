@@ -52,16 +52,32 @@ class _Join:
     rows: dict[Row, list[Row]]
 
 
+class Work:
+    """The count of a grounding's instances and steps."""
+
+    def __init__(self) -> None:
+        self._groundings = self._steps = 0
+
+    def charge(self, groundings: int, steps: int, place: Place) -> None:
+        self._groundings += groundings
+        self._steps += steps
+        if self._groundings > MAX_GROUNDINGS or self._steps > MAX_STEPS:
+            raise TooLargeError(
+                f"{place}: grounding would pass the limit of {MAX_GROUNDINGS:,} rules or {MAX_STEPS:,} steps "
+                "here; use fewer variables, smaller domains, or a premise that evidence closes"
+            )
+
+
 class Grounder:
     """Grounds sentences against one database. All the work is counted before any instance is built."""
 
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._groundings = self._steps = self._characters = 0
+        self._work, self._characters = Work(), 0
         self._names: dict[str, str] = {}
 
     def query(self, sentence: Sentence) -> Ground:
-        self._charge(0, self._size(sentence), sentence.place)
+        self._work.charge(0, self._size(sentence), sentence.place)
         return self._compile(sentence)({})
 
     def instances(self, statement: Statement) -> Iterator[Sentence]:
@@ -73,7 +89,7 @@ class Grounder:
         }
         widths = [max(map(len, join.rows.values()), default=0) for join in joins]
         count = capped_product([*widths, *map(len, free.values())])
-        self._charge(count, count * self._size(statement.sentence), statement.place)
+        self._work.charge(count, count * self._size(statement.sentence), statement.place)
         instance = self._compile(statement.sentence)
 
         def build() -> Iterator[Sentence]:
@@ -88,15 +104,6 @@ class Grounder:
                         raise _broken(statement, binding)
 
         return build()
-
-    def _charge(self, groundings: int, steps: int, place: Place) -> None:
-        self._groundings += groundings
-        self._steps += steps
-        if self._groundings > MAX_GROUNDINGS or self._steps > MAX_STEPS:
-            raise TooLargeError(
-                f"{place}: grounding would pass the limit of {MAX_GROUNDINGS:,} rules or {MAX_STEPS:,} steps "
-                "here; use fewer variables, smaller domains, or a premise that evidence closes"
-            )
 
     def _size(self, sentence: Sentence) -> int:
         checkpoint()
@@ -133,7 +140,7 @@ class Grounder:
             )
             if rows is None or not fresh or len(joins) == _MAX_JOINS:
                 continue
-            self._charge(0, len(rows) * len(guard.arguments), guard.place)
+            self._work.charge(0, len(rows) * len(guard.arguments), guard.place)
             # This may allow too much, since each instance still tests the guard in full.
             fixed = [(i, term.name) for i, term in enumerate(guard.arguments) if isinstance(term, Constant)]
             index: defaultdict[Row, dict[Row, None]] = defaultdict(dict)
@@ -233,7 +240,7 @@ class Grounder:
             return _within(terms.symbol(term), constants, domain, term.place)
         if not isinstance(term, Arithmetic):
             return terms.symbol(term)
-        self._charge(0, 8 * len(constants), term.place)
+        self._work.charge(0, 8 * len(constants), term.place)
         value, names = terms.number(term), {terms.value_of(c): c for c in checking(constants) if is_number(c)}
 
         def constant(binding: Binding) -> str:

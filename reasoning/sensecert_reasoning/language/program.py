@@ -4,24 +4,30 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain
+from math import log
 from types import MappingProxyType
 
 from sensecert_reasoning.errors import Place, RulesError, require_at_most, suggestion, unknown_atom
 from sensecert_reasoning.language.canonical import canonical_atom, canonical_constant, split_atom
 from sensecert_reasoning.language.database import (
     MAX_CONSTANTS,
+    NAME_THE_DIALECT,
     Database,
+    Evidence,
     Row,
     check_atoms,
     check_name,
+    check_undisputed,
     closed_relations,
     merge_facts,
+    truth,
 )
 from sensecert_reasoning.language.grounding import Grounder
 from sensecert_reasoning.language.rules import Atom, Rule, Rules, lower
 from sensecert_reasoning.language.sentences import predicates_in
 from sensecert_reasoning.language.syntax import (
     Application,
+    Closure,
     Connective,
     Constant,
     Fact,
@@ -49,11 +55,13 @@ class Program:
     facts: tuple[Fact, ...]
     source: str = "<rules>"
     tables: Mapping[str, Table] = field(default_factory=dict)
+    dialects: frozenset[str] = frozenset({"sensecert"})  # the tools that the file may be for
+    unweighted: Place | None = None  # of the first formula whose weight Alchemy has yet to learn
 
     def ground(
         self,
         constants: Mapping[str, Sequence[str]] = MappingProxyType({}),
-        evidence: Mapping[str, bool | None] = MappingProxyType({}),
+        evidence: Mapping[str, bool | float | None] = MappingProxyType({}),
         sensed: Sequence[str] = (),
         *,
         query: str = "",
@@ -69,6 +77,7 @@ class Program:
         `max_atoms`, predicates that have more atoms than a reasoner takes are refused before any is built.
         """
         database = self.database(constants, evidence, sensed).opened(predicates_in(query))
+        check_undisputed(database)
         if max_atoms is not None:
             check_atoms(database, max_atoms)
         return self._ground(tuple(sensed), replace(database, stays_closed=stay_closed))
@@ -90,8 +99,9 @@ class Program:
         """Each ground sentence, with its connectives intact, beside the statement that it comes from."""
         grounder, mentioned = Grounder(database), set(map(canonical_atom, sensed))
         statements = [
-            *(_exactly_one(predicate) for predicate in self.predicates.values() if predicate.exclusive),
+            *(one_value(predicate) for predicate in self.predicates.values() if predicate.exclusive),
             *self.statements,
+            *(_prior(fact, fact.holds) for fact in database.unknown.values() if fact.holds is not None),
         ]
         counted = [(statement, grounder.instances(statement)) for statement in statements]
         spare = [(statement, grounder.instances(statement)) for statement in self._weightless(database)]
@@ -110,17 +120,17 @@ class Program:
     def database(
         self,
         constants: Mapping[str, Sequence[str]],
-        evidence: Mapping[str, bool | None],
+        evidence: Mapping[str, bool | float | None],
         sensed: Sequence[str],
     ) -> Database:
         """The domains and evidence of one request."""
-        domains = self._domains(constants)
+        self.check(evidence)
+        domains = self._domains(constants, evidence.constants if isinstance(evidence, Evidence) else {})
         place = Place("<evidence>")
-        given = (
-            Fact(canonical_atom(atom), None if holds is None else bool(holds), place)
-            for atom, holds in evidence.items()
-        )
-        facts = merge_facts(chain(self.facts, given))
+        given = (Fact(canonical_atom(atom), truth(holds), place) for atom, holds in evidence.items())
+        always = {name for name, predicate in self.predicates.items() if predicate.closure is Closure.ALWAYS}
+        spared = (canonical_atom(atom) for atom in sensed if atom.partition("(")[0].strip() in always)
+        facts = {atom: Fact(atom, None, place) for atom in spared} | merge_facts(chain(self.facts, given))
         written = set(self._propositions())
         known = {*written, *map(canonical_atom, sensed)}
         rows = []
@@ -135,15 +145,39 @@ class Program:
             for domain, constant in zip(self.predicates[predicate].domains, row, strict=True):
                 domains[domain][constant] = None
         self._check_sizes(domains)
-        unknown = {atom: fact for atom, fact in facts.items() if fact.holds is None}
-        settled = {atom: fact for atom, fact in facts.items() if fact.holds is not None}
+        unknown = {atom: fact for atom, fact in facts.items() if not isinstance(fact.holds, bool)}
+        settled = {atom: fact for atom, fact in facts.items() if isinstance(fact.holds, bool)}
         database = Database(self.predicates, domains, settled, unknown=unknown, tables=self.tables)
         return replace(database, closed=closed_relations(database, rows, {name for name, _ in sensors}))
 
-    def _domains(self, constants: Mapping[str, Sequence[str]]) -> dict[str, dict[str, None]]:
+    def check(self, evidence: Mapping[str, bool | float | None]) -> None:
+        """Refuses a file that has no meaning yet, and evidence that its tool would read in another way."""
+        if self.unweighted:
+            raise RulesError(
+                f"{self.unweighted}: found a rule with neither a weight nor a final period, whose weight "
+                "Alchemy would learn; start a soft rule with its weight, or end a hard rule with a period"
+            )
+        if (
+            isinstance(evidence, Evidence)
+            and evidence.lower_case
+            and self.dialects <= {"sensecert", "alchemy"}
+        ):
+            raise RulesError(
+                f"{evidence.lower_case}: found a name in lower case, which is a variable in these rules; "
+                f"capitalise it, put it in double quotes, or {NAME_THE_DIALECT}"
+            )
+        for atom, value in evidence.items() if self.dialects not in ({"tuffy"}, {"psl"}) else ():
+            if isinstance(truth(value), float):
+                raise RulesError(
+                    f"{Place('<evidence>')}: found the soft evidence {value} on {atom!r}, which is read only "
+                    "for the dialects tuffy and psl; for a prior probability, give the atom that interval "
+                    "instead. A fixed posterior and a fuzzy value, as in pracmln, are not supported"
+                )
+
+    def _domains(self, *constants: Mapping[str, Sequence[str]]) -> dict[str, dict[str, None]]:
         domains: dict[str, dict[str, None]] = {d: {} for p in self.predicates.values() for d in p.domains}
         domains |= {name: dict.fromkeys(listed) for name, listed in self.domains.items()}
-        for name, added in constants.items():
+        for name, added in chain(*(given.items() for given in constants)):
             if name not in domains:
                 advice = suggestion(name, domains, "expected one that the rules declare")
                 raise RulesError(f"{Place('<constants>')}: found the unknown domain {name!r}; {advice}")
@@ -206,13 +240,17 @@ def _declaration(predicate: Predicate, weight: float | None) -> Statement:
     return Statement(atom, variables, weight, predicate.place, predicate.text)
 
 
-def _exactly_one(predicate: Predicate) -> Statement:
+def one_value(predicate: Predicate, op: Op = Op.EXACTLY_ONE) -> Statement:
+    """The hard rule on the predicate's `exclusive` arguments."""
     atom, marked = _declaration(predicate, None), set(predicate.exclusive)
     inner = tuple(atom.variables[i] for i in predicate.exclusive)
     outer = tuple(variable for i, variable in enumerate(atom.variables) if i not in marked)
-    return replace(
-        atom, sentence=Quantifier(Op.EXACTLY_ONE, inner, atom.sentence, atom.place), variables=outer
-    )
+    return replace(atom, sentence=Quantifier(op, inner, atom.sentence, atom.place), variables=outer)
+
+
+def _prior(fact: Fact, probability: float) -> Statement:
+    weight = log(probability / (1 - probability))
+    return Statement(Proposition(fact.atom, fact.place), (), weight, fact.place, f"{probability} {fact.atom}")
 
 
 def _pinned(fact: Fact) -> tuple[Statement, Sentence]:

@@ -41,7 +41,8 @@ class Count:
 class Total:
     """True when the weights of the true operands add up to between `least` and `most`.
 
-    With a `modulus`, the sum may also differ from such a number by any multiple of it.
+    With a `modulus`, the sum may also differ from such a number by any multiple of it. With a `scale`, it is
+    a rule of PSL: its operands are atoms with truth values, and all its numbers are divided by the scale.
     """
 
     operands: tuple["Formula", ...]
@@ -49,6 +50,7 @@ class Total:
     least: int
     most: int
     modulus: int | None = None
+    scale: int | None = None
 
     def allows(self, total: int) -> bool:
         if self.modulus is None:
@@ -102,7 +104,7 @@ def lower(ground: Sentence | bool, atoms: dict[tuple[str, int], Atom]) -> Formul
     if isinstance(ground, Tally):
         checkpoint()
         operands = tuple([lower(operand, atoms) for operand in ground.operands])
-        return Total(operands, ground.weights, ground.least, ground.most, ground.modulus)
+        return Total(operands, ground.weights, ground.least, ground.most, ground.modulus, ground.scale)
     if isinstance(ground, bool):
         return all_of() if ground else Not(all_of())
     raise TypeError(f"{ground.place}: found a sentence that is not ground")
@@ -189,7 +191,7 @@ class Rules:
         """The predicates that evidence has closed here, and that a query opens by naming them."""
         if self.database is None or self.database.stays_closed or not self.database.closed:
             return frozenset()
-        return predicates_in(query).intersection(self.database.closed)
+        return predicates_in(query).intersection(self.database.closed_by_evidence)
 
     def opened(self, predicates: Set[str]) -> "Rules":
         """The same program, ground with the unlisted atoms of these predicates unknown."""

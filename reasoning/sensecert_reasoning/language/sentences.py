@@ -54,6 +54,14 @@ def parts(node: Node) -> list[Node]:
     return node.children if isinstance(node, Tree) else []
 
 
+def nodes_in(node: Node) -> list[Node]:
+    """The node and all that it holds."""
+    nodes = [node]
+    for each in nodes:
+        nodes += [part for part in parts(each) if part is not None]
+    return nodes
+
+
 def spelling(node: Node) -> str:
     return unquote(str(node))
 
@@ -137,6 +145,9 @@ class SentenceReader:
         found = excerpt(text_of(node, self.text), 60)
         return RulesError(f"{self.place(node)}: found {found!r}, expected {expected}")
 
+    def _is_variable(self, name: str) -> bool:
+        return is_variable(name)
+
     def _sentence(self, node: Node, depth: int) -> Sentence:
         checkpoint()
         place, children = self.place(node), parts(node)
@@ -179,9 +190,12 @@ class SentenceReader:
             constants = [term.name for term in terms if isinstance(term, Constant)]
             if len(constants) == len(terms):
                 return Proposition(join_atom(name, constants), place)
+        raise self._undeclared(name, place)
+
+    def _undeclared(self, name: str, place: Place) -> RulesError:
         otherwise = f"declare it first, on a line such as {name}(domain), or capitalise its constants"
         advice = suggestion(name, [*COUNTS, *self._predicates], otherwise)
-        raise RulesError(f"{place}: found {name!r} with arguments; {advice}")
+        return RulesError(f"{place}: found {name!r} with arguments; {advice}")
 
     def _apply(self, name: str, arguments: tuple[Term, ...], place: Place) -> Application:
         predicate = self._predicates[name]
@@ -225,7 +239,7 @@ class SentenceReader:
         """The variables that `node` binds, and what is `read` in their scope."""
         names: dict[str, None] = {}
         for token in listed:
-            if kind(token) != "NAME" or not is_variable(spelling(token)) or spelling(token) in names:
+            if kind(token) != "NAME" or not self._is_variable(spelling(token)) or spelling(token) in names:
                 raise self.unexpected(token, "a new variable, in lower case")
             names[spelling(token)] = None
         shadowed = {name: self._domains[name] for name in names if name in self._domains}
@@ -254,7 +268,7 @@ class SentenceReader:
         if children and depth >= MAX_DEPTH:
             raise too_deep(place)
         match kind(node):
-            case "NAME" if is_variable(spelling(node)):
+            case "NAME" if self._is_variable(spelling(node)):
                 self._domains.setdefault(spelling(node), None)
                 return Variable(spelling(node), place)
             case "NAME" | "STRING":

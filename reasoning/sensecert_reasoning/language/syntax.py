@@ -34,6 +34,15 @@ class Op(Enum):
     AT_MOST_ONE = "at_most_one"
 
 
+class Closure(Enum):
+    """When the atoms of a predicate that the evidence does not list are false."""
+
+    BY_EVIDENCE = "once it has evidence, unless it is sensed or queried"
+    NEVER = "never"
+    ALWAYS = "always"
+    DISPUTED = "by evidence or never, according to which tool the file is for"
+
+
 @dataclass(frozen=True, slots=True)
 class Variable:
     name: str
@@ -50,7 +59,10 @@ class Constant:
 
 @dataclass(frozen=True, slots=True)
 class Arithmetic:
-    """One of + - * / % ** on two operands, or `neg`, `abs` or `floor` on one."""
+    """One of + - * / % ** `min` `max` on two operands, or `neg`, `abs` or `floor` on one.
+
+    PSL also has `size`, which is the number of addends of a sum.
+    """
 
     operator: str
     operands: tuple["Term", ...]
@@ -97,7 +109,7 @@ class Application:
 
 @dataclass(frozen=True, slots=True)
 class Comparison:
-    """One of = != < <= > >= on two operands."""
+    """One of = != < <= > >= on two operands, or `before`, which compares constants as text."""
 
     operator: str
     operands: tuple[Term, ...]
@@ -123,7 +135,7 @@ class Quantifier:
 
 @dataclass(frozen=True, slots=True)
 class Tally:
-    """A ground comparison of a SUM or a COUNT, with the meaning of `rules.Total`."""
+    """A ground comparison of a SUM or a COUNT, or a ground rule of PSL, with the meaning of `rules.Total`."""
 
     operands: tuple["Sentence", ...]
     weights: tuple[int, ...]
@@ -131,6 +143,7 @@ class Tally:
     most: int
     modulus: int | None
     place: Place
+    scale: int | None = None
 
 
 # A ground sentence holds only propositions, connectives and tallies.
@@ -154,22 +167,25 @@ class Statement:
 
 @dataclass(frozen=True, slots=True)
 class Predicate:
-    """`exclusive` lists the arguments marked `!`. Evidence never closes a predicate that `is_open`."""
+    """`exclusive` lists the arguments marked `!`."""
 
     name: str
     domains: tuple[str, ...]
     exclusive: tuple[int, ...]
-    is_open: bool
+    closure: Closure
     place: Place
     text: str
 
 
 @dataclass(frozen=True, slots=True)
 class Fact:
-    """A ground literal given as evidence. `holds` is None for an atom that is marked as unknown."""
+    """A ground literal given as evidence. `holds` is None for an atom that is marked as unknown.
+
+    A float lies strictly between 0 and 1, and is a prior probability in Tuffy or a truth value in PSL.
+    """
 
     atom: str
-    holds: bool | None
+    holds: bool | float | None
     place: Place
 
 

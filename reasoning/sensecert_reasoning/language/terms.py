@@ -30,11 +30,14 @@ _COMPARISONS: dict[str, Callable[..., bool]] = {
     "<=": operator.le,
     ">": operator.gt,
     ">=": operator.ge,
+    "before": lambda left, right: unquote(left) < unquote(right),
 }
 _OPERATIONS: dict[str, Callable[..., Fraction]] = {
     **ARITHMETIC,
     "%": operator.mod,
     "floor": lambda x: x - x % 1,
+    "min": min,
+    "max": max,
 }
 value_of = lru_cache(4096)(Fraction)
 
@@ -73,7 +76,8 @@ def comparison(node: Comparison) -> Callable[[Binding], bool]:
     compare, (first, second) = _COMPARISONS[node.operator], node.operands
     left: Callable[[Binding], object]
     right: Callable[[Binding], object]
-    if node.operator not in ("=", "!=") or isinstance(first, Arithmetic) or isinstance(second, Arithmetic):
+    computed = isinstance(first, Arithmetic) or isinstance(second, Arithmetic)
+    if computed or node.operator not in ("=", "!=", "before"):
         left, right = number(first), number(second)
     else:
         left, right = symbol(first), symbol(second)

@@ -12,7 +12,7 @@ from sensecert_reasoning.arrays import Floats
 from sensecert_reasoning.cache import CACHE
 from sensecert_reasoning.errors import Place, RulesError, unknown_atom
 from sensecert_reasoning.language.parser import parse_formula
-from sensecert_reasoning.language.rules import Atom, Formula, Not, Rules, mentions
+from sensecert_reasoning.language.rules import Atom, Formula, Not, Rules, Total, mentions
 from sensecert_reasoning.markov.bounds.multipliers import Method
 from sensecert_reasoning.markov.bounds.search import DEFAULT_BUDGET
 from sensecert_reasoning.markov.compiled import CompiledRules
@@ -45,6 +45,10 @@ class MarkovNetwork:
         self.sensed, self.interior = self.atoms[: len(sensed)], self.atoms[len(sensed) :]
         for rule in rules:
             checkpoint()
+            if isinstance(rule.formula, Total) and rule.formula.scale:
+                raise RulesError(
+                    f'{rule.place}: found a rule of PSL; choose reasoner = "psl", or `reason --psl`'
+                )
             if rule.squared:
                 raise RulesError(
                     f"{rule.place}: found '^2', which Markov logic cannot read; "

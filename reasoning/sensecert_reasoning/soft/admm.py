@@ -50,7 +50,8 @@ class Solver:
         matrix = hinges.matrix
         self._transpose = csr_array(matrix.T)
         self._copies = np.diff(self._transpose.indptr)[:, None]
-        self._lengths: Floats = np.maximum(matrix.multiply(matrix).sum(axis=1)[:, None], 1)
+        squares: Floats = matrix.multiply(matrix).sum(axis=1)[:, None]
+        self._lengths: Floats = np.where(squares > 0, squares, 1)
 
     def solve(self, targets: Floats) -> Solution:
         """The states nearest to `targets` [..., atoms], under the rules. Each row stops on its own."""

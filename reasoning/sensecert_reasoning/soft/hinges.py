@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import repeat
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -19,8 +20,8 @@ MAX_LITERALS = 5_000_000
 class Hinges:
     """Row r costs `weights[r] * max(0, matrix[r] @ y + offsets[r])`, with the maximum squared if `squared`.
 
-    A `hard` row has weight 0, and forbids any cost. Entries and offsets are whole numbers. Whatever has one
-    value a row is [rows, 1], except `source`, which indexes `sources`: one instance of each written rule.
+    A `hard` row has weight 0, and forbids any cost. Whatever has one value a row is [rows, 1], except
+    `source`, which indexes `sources`: one instance of each written rule.
     """
 
     matrix: "csr_array[np.float64]"
@@ -33,8 +34,7 @@ class Hinges:
 
     @cached_property
     def sizes(self) -> "csr_array[np.float64]":
-        """The absolute values of `matrix`."""
-        return abs(self.matrix)
+        return sizes_of(self.matrix)
 
     def forms(self, states: Floats) -> Floats:
         return np.asarray(self.matrix @ states + self.offsets)
@@ -50,19 +50,29 @@ class Hinges:
         return np.asarray(costs + np.square(states - targets).sum(axis=0) / 2)
 
 
+def sizes_of(matrix: "csr_array[np.float64]") -> "csr_array[np.float64]":
+    """The absolute values, raised to at least 1, so that their sum also bounds the number of its terms."""
+    sizes = abs(matrix)
+    sizes.data = np.maximum(sizes.data, 1)
+    return sizes
+
+
 def compile_hinges(rules: Rules, index: Mapping[str, int], tie: float) -> Hinges:
     """Weights are divided by `tie`, which moves no minimum and makes the objective 1-strongly convex."""
-    sources: dict[Place, tuple[int, Rule]] = {}
+    # Evidence, and the rules of weight 0 that keep an atom in the model, can share another rule's place.
+    sources: dict[tuple[Place, float | None], tuple[int, Rule]] = {}
     forms: list[tuple[Form, Place]] = []
+    indices: list[int] = []
     literals = 0
     for rule in rules:
-        sources.setdefault(rule.place, (len(sources), rule))
+        number, _ = sources.setdefault((rule.place, rule.weight), (len(sources), rule))
         for form in forms_of(rule):
             forms.append((form, rule.place))
+            indices.append(number)
             literals += len(form.literals)
         if literals > MAX_LITERALS:
             raise TooLargeError(f"{rule.place}: found more than {MAX_LITERALS:,} literals in ground clauses")
-    source = np.array([sources[place][0] for _, place in forms], dtype=np.intp)
+    source = np.array(indices, dtype=np.intp)
     written = tuple(rule for _, rule in sources.values())
     return Hinges(
         *as_matrix(forms, index),
@@ -80,9 +90,9 @@ def as_matrix(
     """The coefficients [forms, atoms] and the offsets [forms, 1]."""
     columns, values, starts, offsets = [], [], [0], []
     for form, place in forms:
-        for name, holds in form.literals:
+        for (name, holds), factor in zip(form.literals, form.factors or repeat(1.0), strict=False):
             columns.append(atom_index(name, index, place))
-            values.append(-1.0 if holds else 1.0)
+            values.append(-factor if holds else factor)
         starts.append(len(columns))
         offsets.append(form.least - sum(not holds for _, holds in form.literals))
     parts = np.array(values), np.array(columns, dtype=np.int32), np.array(starts, dtype=np.int32)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import chain, product
 
 from sensecert_reasoning.errors import Place, RulesError, TooLargeError
-from sensecert_reasoning.language.rules import Atom, Count, Formula, Not, Rule, Total, totals
+from sensecert_reasoning.language.rules import Atom, Count, Formula, Not, Rule, Total, mentions, totals
 
 MAX_RULE_LITERALS = 200_000
 
@@ -15,14 +15,22 @@ Clause = tuple[Literal, ...]
 
 @dataclass(frozen=True, slots=True)
 class Form:
-    """`least` less the summed truth values of `literals`."""
+    """`least` less the summed truth values of `literals`. Only unnegated literals may have `factors`."""
 
     literals: Clause
-    least: int = 1
+    least: float = 1
+    factors: tuple[float, ...] = ()
 
 
 def forms_of(rule: Rule) -> list[Form]:
     """Forms whose positive parts add up to a soft rule's distance, or that a hard rule keeps at most 0."""
+    if rule.weight is not None and rule.weight < 0:
+        raise RulesError(
+            f"{rule.place}: found the weight {rule.weight:g}, expected 0 or more in soft logic; "
+            "give a positive weight to the opposite rule, as in `2 !a` for `-2 a`"
+        )
+    if isinstance(rule.formula, Total) and rule.formula.scale:
+        return _linear(rule.formula, rule.formula.scale)
     if any(totals(rule.formula)):
         raise RulesError(
             f"{rule.place}: found SUM or COUNT, which soft logic cannot read; "
@@ -30,11 +38,6 @@ def forms_of(rule: Rule) -> list[Form]:
         )
     if rule.weight is None:
         return _constraints(rule.formula, rule.place)
-    if rule.weight < 0:
-        raise RulesError(
-            f"{rule.place}: found the weight {rule.weight:g}, expected 0 or more in soft logic; "
-            "give a positive weight to the opposite rule, as in `2 !a` for `-2 a`"
-        )
     if (clause := as_clause(rule.formula, True)) is not None:
         return [Form(clause)]
     if (forms := _counting(rule.formula)) is not None:
@@ -60,6 +63,16 @@ def as_clause(formula: Formula, holds: bool) -> Clause | None:
             return None
         literals += part
     return tuple(literals)
+
+
+def _linear(total: Total, scale: int) -> list[Form]:
+    """A form for each end of a PSL rule's range that some truth values pass."""
+    literals = tuple((atom.name, True) for atom in mentions(total))
+    return [
+        Form(literals, sign * end / scale, tuple(sign * weight / scale for weight in total.weights))
+        for sign, end in ((1, total.least), (-1, total.most))
+        if sign * end > sum(min(sign * weight, 0) for weight in total.weights)
+    ]
 
 
 def _is_disjunction(count: Count, holds: bool) -> bool:

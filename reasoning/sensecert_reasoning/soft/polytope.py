@@ -10,7 +10,7 @@ from scipy.sparse import csr_array, diags_array, eye_array, hstack, vstack
 from sensecert_reasoning.arrays import EPSILON, Bools, Floats
 from sensecert_reasoning.errors import Place, RulesError, require_at_most
 from sensecert_reasoning.soft.elimination import ONE, eliminate
-from sensecert_reasoning.soft.hinges import Hinges
+from sensecert_reasoning.soft.hinges import Hinges, sizes_of
 
 MAX_HARD_ROWS = 20_000
 
@@ -40,7 +40,7 @@ class Polytope:
         lengths = np.diff(self.basis.indptr) + 3
         reach: Floats = abs(self.basis).sum(axis=1) + np.abs(self.origin[:, 0])
         self.rounding = EPSILON * (float((lengths * reach).max(initial=0)) + 4 * float(reach.max(initial=1)))
-        size = abs(self.walls).sum(axis=1)[:, None] + np.abs(self.offsets)
+        size = sizes_of(self.walls).sum(axis=1)[:, None] + np.abs(self.offsets)
         self._doubt = size * (self.rounding + EPSILON * (size + 2) * reach.max(initial=1))
         self.anchor: Floats = self.basis @ inside.clip(0, 1) + self.origin
         self._room = -(self.walls @ self.anchor + self.offsets) - self._doubt

@@ -259,6 +259,7 @@ def _rule_source(manifest: Manifest, text: str) -> RuleSource:
         interior=tuple(map(canonical_atom, manifest.interior)),
         tie=manifest.tie,
         budget=manifest.search_budget,
+        prefers_own_syntax=manifest.format == 1,
     )
 
 

@@ -181,7 +181,7 @@ def test_evidence_files(tmp_path):
     path.write_text("// known\nPrice(Mon, -10.0)\n!Open(Tue)\nrain")
     assert read_evidence(path) == {"Price(Mon,-10)": True, "Open(Tue)": False, "rain": True}
     path.write_text("rain\na v b")
-    with pytest.raises(RulesError, match=r"facts\.db:2:1: "):
+    with pytest.raises(RulesError, match=r"facts\.db:2:3: "):
         read_evidence(path)
 
 

@@ -134,7 +134,7 @@ def test_rules_are_compiled_once_for_the_predicates_that_queries_name(reason, mo
     sources = []
     monkeypatch.setattr(
         "sensecert_reasoning.factory.parse_program",
-        lambda *given: sources.append(given) or parse_program(*given),
+        lambda *given, **more: sources.append(given) or parse_program(*given, **more),
     )
     rules = "c = {A, B, C}\nP(c)\nQ(c)\nP(A)\nP(x) <=> Q(x)."
     found = [reason("{}", rules=rules, query=query).answers[0] for query in ("Q(B)", "P(B)", "P(C)", "Q(A)")]
@@ -148,3 +148,25 @@ def test_no_query_opens_a_pipelines_predicates(run, tmp_path):
         rules.write("\nroad = {A, B}\nWet(road)\nWet(A)\n")
     result = run("reason", folder, "--intervals", "-", "--query", "Wet(B)", "--json", input=EXAMPLE)
     assert ends(json.loads(result.stdout)) == (0, 0)
+
+
+def test_a_file_that_tools_read_differently_is_not_picked_for_silently(reason):
+    rules = "P(thing)\nQ(thing)\nP(A).\n2 P(x) <=> Q(x)"
+    ours, theirs = (reason("{}", *more, rules=rules, query="Q(A)") for more in ((), ("--dialect", "alchemy")))
+    assert "4:1: found a rule that alchemy and pracmln group or weigh differently" in ours.stderr
+    assert not theirs.stderr
+    assert ends(ours.answers[0]) == (1 / (1 + math.exp(-2)),) * 2
+    assert ends(theirs.answers[0]) == (1 / (1 + math.exp(-1)),) * 2
+
+
+def test_other_tools_files_load_with_their_includes_and_domains(reason, tmp_path):
+    (tmp_path / "head.mln").write_text("Lit(room)")
+    (tmp_path / "known.db").write_text("room = {Hall}")
+    rules = '#include "head.mln"\nlog(3) Lit(r)'
+    (answer,) = reason("{}", "--evidence", tmp_path / "known.db", rules=rules, query="Lit(Hall)").answers
+    assert ends(answer) == (0.75, 0.75)
+
+
+def test_a_psl_file_needs_no_option(reason):
+    (answer,) = reason('{"Lit(Hall)": 0.9}', rules="1: !Lit(A) ^2", query="Lit(Hall)").answers
+    assert answer["lower"] == pytest.approx(0.3, abs=1e-3)

@@ -1,9 +1,10 @@
 import onnx
 import pytest
+from scipy.special import logit
 
 from sensecert.errors import PipelineError, UnknownPipelineError
 from sensecert.pipeline.load import load_pipeline
-from tests.pipelines import replace_in, save_linear, signs
+from tests.pipelines import replace_in, save_linear, save_manifest, signs
 
 
 @pytest.fixture
@@ -112,3 +113,37 @@ def test_weights_are_followed_through_links_that_stay_in_the_folder(tmp_path):
     (version / "all.data").symlink_to(tmp_path / "elsewhere")
     with pytest.raises(PipelineError, match="leads out of its folder"):
         load_pipeline(mount)
+
+
+def lamps(folder, rules, **top):
+    save_linear(folder / "model.onnx", [[1, -1]])
+    sensor = {"model": "model.onnx", "kind": "categorical", "atoms": ["Lit(A)", "Lit(B)"]}
+    return save_manifest(folder, [sensor], ["Lit(A)", "Lit(B)"], [1], rules, **top)
+
+
+@pytest.mark.parametrize(
+    ("reasoner", "rules", "expected"),
+    [
+        ("psl", "!Lit(A) | Lit(B) .", 0.5),
+        ("psl", "2 Lit(A) => Lit(B) ^2", 7 / 15),
+        ("mln", "/*\n#dialect alchemy\n*/\nLit(lamp)\n1.0986122886681098 Lit(A) <=> Lit(B)", 13 / 41),
+        ("mln", "Lit(lamp)\nLit(B) ^ Lit(A) v !Lit(B).\nLit(A) => Lit(A) => Lit(A).", 4 / 24),
+    ],
+)
+def test_format_1_rules_keep_their_meaning(tmp_path, reasoner, rules, expected):
+    pipeline = load_pipeline(lamps(tmp_path, rules, reasoner=reasoner))
+    assert pipeline.reasoner.marginal("Lit(B)", logit([0.8, 0.2])) == pytest.approx(expected, abs=1e-4)
+
+
+def test_a_later_pipeline_says_whether_its_rules_are_psls(tmp_path):
+    rules = "!Lit(A) | Lit(A) ."
+    with pytest.raises(PipelineError, match="variables in PSL and constants in sensecert"):
+        load_pipeline(lamps(tmp_path, rules, reasoner="psl", format=2))
+    pipeline = load_pipeline(lamps(tmp_path, "Lit(+X) <= 0.8 .", reasoner="psl", format=2))
+    assert pipeline.reasoner.marginal("Lit(B)", logit([0.8, 0.2])) == pytest.approx(0.1, abs=1e-4)
+
+
+def test_a_pipeline_includes_no_file_that_its_digest_would_miss(tmp_path):
+    (tmp_path / "more.mln").write_text("Lit(lamp)")
+    with pytest.raises(PipelineError, match="found #include"):
+        load_pipeline(lamps(tmp_path, '#include "more.mln"', format=2))

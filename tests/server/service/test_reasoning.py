@@ -271,3 +271,10 @@ def test_the_asyncio_client_streams_predicts_and_reasons(server):
             assert (await client.reason("a", {"a": (0.2, 0.3)}, rules="")).upper == pytest.approx(0.3)
 
     asyncio.run(ask())
+
+
+def test_rules_in_a_request_may_be_another_tools_but_include_nothing(client, tmp_path):
+    assert client.reason("Lit(A)", {}, rules="Lit(room)\nlog(3) Lit(A)").lower == pytest.approx(0.75)
+    (tmp_path / "more.mln").write_text("Lit(room)")
+    with pytest.raises(InvalidRequestError, match="a request may not have"):
+        client.reason("Lit(A)", {}, rules=f'#include "{tmp_path}/more.mln"')

@@ -32,6 +32,11 @@ if TYPE_CHECKING:
 )
 @click.option("--query", required=True, metavar="FORMULA", help="The formula whose probability to bound.")
 @click.option("--evidence", type=options.PATH, help="A file of known facts, one ground literal on each line.")
+@click.option(
+    "--dialect",
+    type=click.Choice(["sensecert", "alchemy", "tuffy", "probcog", "pracmln", "prac", "psl"]),
+    help="The tool that the rules were written for, where their syntax does not show it.",
+)
 @click.option("--psl", is_flag=True, help="Read the rules as soft logic, and bound a truth value.")
 @click.option(
     "--tie", type=float, help="With --psl, the weight that ties an atom to its sensor; by default 1."
@@ -53,6 +58,7 @@ def reason(
     rules: Path,
     intervals: TextIO,
     evidence: Path | None,
+    dialect: str | None,
     psl: bool,
     tie: float | None,
     as_json: bool,
@@ -66,9 +72,7 @@ def reason(
     """
     from sensecert.certification.from_intervals import Question, checked
 
-    if tie is not None and not psl:
-        raise InvalidRequestError("--tie goes with --psl")
-    source = _source(rules, evidence, psl, tie)
+    source = _source(rules, evidence, dialect, psl, tie)
     question = options.take(given, Question, threat=options.take(given, Threat))
     answers: dict[int, Marginal | InvalidRequestError] = {}
     alike: defaultdict[frozenset[str], dict[int, AtomIntervals]] = defaultdict(dict)
@@ -94,32 +98,44 @@ def reason(
         raise SystemExit(1)
 
 
-def _source(rules: Path, evidence: Path | None, psl: bool, tie: float | None) -> "RuleSource | Pipeline":
-    from sensecert_reasoning import RuleSource, parse_program, read_evidence
+def _source(
+    rules: Path, evidence: Path | None, dialect: str | None, psl: bool, tie: float | None
+) -> "RuleSource | Pipeline":
+    from sensecert_reasoning import Evidence, RuleSource, other_reading, parse_program, read_evidence
 
     is_pipeline = rules.is_dir() or (
         not rules.exists() and (files("sensecert") / "bundled" / str(rules)).is_dir()
     )
     bayes = rules.suffix == ".toml"
-    if evidence and (is_pipeline or bayes):
-        raise InvalidRequestError("--evidence goes with a rules file")
+    if (evidence or dialect) and (is_pipeline or bayes):
+        raise InvalidRequestError(f"--{'evidence' if evidence else 'dialect'} goes with a rules file")
     if psl and (is_pipeline or bayes):
         raise InvalidRequestError("--psl goes with a rules file; a pipeline names its own reasoner")
+    text, facts = "" if is_pipeline else read_text(rules), Evidence()
+    if not (is_pipeline or bayes):
+        with as_invalid_request():  # read now, so that their errors are not blamed on a line of intervals
+            program = parse_program(text, str(rules), dialect, folder=rules.parent, may_be_psl=psl or None)
+            facts = read_evidence(evidence) if evidence else facts
+            program.check(facts)
+        psl = psl or "psl" in program.dialects
+        is_ours = program.predicates and "sensecert" in program.dialects
+        if is_ours and not dialect and (doubt := other_reading(text, str(rules))):
+            click.echo(f"Note: {doubt}; it is read as sensecert's, unless you pass --dialect", err=True)
+    if tie is not None and not psl:
+        raise InvalidRequestError("--tie goes with --psl")
     if is_pipeline:
         from sensecert.pipeline.load import load_pipeline
 
         return load_pipeline(rules)
-    text = read_text(rules)
-    with as_invalid_request():
-        if not bayes:
-            parse_program(text, str(rules))  # so that its errors are not blamed on a line of intervals
-        facts = read_evidence(evidence) if evidence else {}
     return RuleSource(
         text,
         str(rules),
         "bayes" if bayes else "psl" if psl else "mln",
+        constants=tuple((name, tuple(listed)) for name, listed in facts.constants.items()),
         evidence=tuple(facts.items()),
         tie=tie,
+        dialect=dialect,
+        folder=rules.parent,
     )
 
 
