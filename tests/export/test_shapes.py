@@ -16,7 +16,7 @@ from sensecert_export.recipes.shapes import Parser, experiment
 from sensecert_export.recipes.shapes.examples import Examples
 from sensecert_export.recipes.shapes.learning import learn_new_concept
 from sensecert_export.recipes.shapes.network import OFFSETS, ModuleNetwork
-from sensecert_export.recipes.shapes.programs import Program
+from sensecert_export.recipes.shapes.programs import MAX_MODULES, Program
 from sensecert_export.tiles.training import cut
 
 ROOT = Path(__file__).parents[2]
@@ -91,7 +91,7 @@ def test_the_certified_formula_agrees_with_the_executor(run, tmp_path):
     random = np.random.default_rng(2)
     questions = [
         " ".join([random.choice(COLOURS), *random.choice(list(RELATIONS), length), random.choice(COLOURS)])
-        for length in (0, 1, 1, 1, 2, 2, 2, 3)
+        for length in (0, 1, 1, 1, 2, 2, 3, MAX_MODULES - 3, 0)
     ]
     np.savez(tmp_path / "random.npz", **generated(questions, 4, seed=3))
     examples = Examples.load(tmp_path / "random.npz")
@@ -152,7 +152,7 @@ def test_a_concept_that_cannot_be_held_back_is_refused(run, concept, fault):
         ("is a red shape above", "lacks an operand"),
         ("is a red shape above a blue shape above a red shape", "expected one combination"),
         ("", "found no module"),
-        (f"is a red shape {'above ' * 5000} a red shape", "the limit is 16"),
+        (f"is a red shape {'above ' * 5000} a red shape", "the limit is 8"),
     ],
     ids=range(6),
 )

@@ -12,7 +12,7 @@ from typing import Literal, NamedTuple, Self
 from sensecert.errors import InvalidRequestError
 from sensecert_reasoning import canonical_constant
 
-MAX_MODULES = 16
+MAX_MODULES = 8  # each relation nests a quantifier, and six of them pass the limit of grounding
 
 
 class Module(NamedTuple):
