@@ -41,6 +41,7 @@ class Capacity:
     faster_with_range: bool  # whether setting input.range could let a model draw fewer noise values
     classes: int
     answer: str | None
+    gives_masks: bool
     atoms: int
     log10_worlds: float | None  # for Markov logic
     max_radius: float  # from unanimous votes
@@ -88,6 +89,7 @@ def capacity(certifier: Certifier, request: Request) -> Capacity:
         faster_with_range=any(_would_narrow(network.sensors[0]) for network in sampler.networks),
         classes=len(pipeline.classes),
         answer=pipeline.answer,
+        gives_masks=pipeline.pixels is not None,
         atoms=len(pipeline.atoms),
         log10_worlds=reasoner.log_worlds / math.log(10) if isinstance(reasoner, MarkovNetwork) else None,
         max_radius=largest_radius(pipeline, request),

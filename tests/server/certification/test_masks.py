@@ -125,7 +125,7 @@ def test_a_deadline_keeps_the_last_whole_look_and_pays_for_the_choice(certifier)
         return certify(certifier.pipeline, Simulated([[0, 1, 0]] * 24, calls), SCENE, Request(), Stop(1000))
 
     some, none = after(6), after(1)
-    assert (some.mask.shares(), some.mask.alpha) == ({"car": 1.0}, some.alpha / 15)
+    assert (some.mask.shares(), some.mask.alpha) == ({"car": 1.0}, some.alpha / 14)
     assert 36 < some.draws == some.samples - 16 < 200
     assert (none.abstention.reason, none.radius, none.mask.shares()) == (Reason.DEADLINE, 0, {None: 1.0})
     started, real = time.monotonic(), certifier.certify(SCENE, samples=10_000_000, timeout=0.2)

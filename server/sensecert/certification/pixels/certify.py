@@ -31,7 +31,7 @@ def for_each_pixel(pixels: Pixels, draws: Draws, request: Request) -> Certificat
     _refuse_the_inapplicable(pipeline, request)
     radius = float(f"{DEFAULT_SIGMAS * pipeline.sigma:.6g}") if request.radius is None else request.radius
     rate, budget = pipeline.smoothing.rate_to_prove(radius), samples_for(request) - CHOOSING
-    looks = _looks(budget, _fewest(rate, request.alpha / pixels.count), draws.stop.remaining is not None)
+    looks = _looks(budget, rate, request.alpha / pixels.count, has_deadline=draws.stop.remaining is not None)
     alpha = request.alpha / max(len(looks), 1)
 
     chosen = np.zeros((len(pixels.ladder), pixels.count), np.uint8)
@@ -69,11 +69,12 @@ def _refuse_the_inapplicable(pipeline: Pipeline, request: Request) -> None:
         pipeline.require_one_label(name)
 
 
-def _looks(budget: int, fewest: float, has_deadline: bool) -> list[int]:
+def _looks(budget: int, rate: float, level: float, *, has_deadline: bool) -> list[int]:
     """The numbers of draws at which the test may end. They share alpha, so the clock may choose any."""
-    looks = [budget] if budget >= fewest else []
-    while has_deadline and looks and (earlier := math.floor(looks[0] / GROWTH)) >= fewest:
-        looks.insert(0, earlier)
+    looks: list[int] = []
+    while budget >= _fewest(rate, level / (len(looks) + 1)) and (has_deadline or not looks):
+        looks.insert(0, budget)
+        budget = math.floor(budget / GROWTH)
     return looks
 
 

@@ -82,7 +82,8 @@ def _describe(found: "Capacity", request: Request) -> Iterator[str]:
     budget = f"{request.samples:,} samples at alpha {request.alpha:g}"
     radius = f"{round_down(found.max_radius)} ({found.max_radius / found.sigma:.2f} sigma)"
     yield f"largest radius  {radius}, with {budget}"
-    yield f"latency         about {_duration(found.seconds)} for a certificate; far less with --radius"
+    what = "a mask" if found.gives_masks else "a certificate; far less with --radius"
+    yield f"latency         about {_duration(found.seconds)} for {what}"
 
 
 def _duration(seconds: float) -> str:
