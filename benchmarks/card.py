@@ -11,9 +11,11 @@ from scipy.stats import beta, norm
 
 from sensecert.evaluation.plots import plot_accuracy, write_margins
 from sensecert.evaluation.records import resume
+from sensecert.evaluation.trials import Trial
 from sensecert.evaluation.variants import KNOWLEDGE, Verdict
 from sensecert.pipeline.load import load_pipeline
 from sensecert.results import Certificate
+from sensecert.threat import EVERY_SENSOR
 
 RADII = (0, 0.25, 0.5, 0.75, 1, 1.25, 1.5)
 
@@ -41,13 +43,13 @@ def digit_by_digit(certificate: Certificate) -> Verdict:
 @click.argument("plot", type=click.Path(path_type=Path))
 def main(run: Path, plot: Path) -> None:
     info = load_pipeline(run / "card").info
-    records = list(resume(run / "evaluation", info.digest).values())
+    records = list(resume(run / "evaluation", info.digest, [EVERY_SENSOR])[EVERY_SENSOR].values())
     verdicts = [digit_by_digit(each.certificate) if each.certificate else Verdict() for each in records]
     for radius in RADII:
         held = [v.is_right(r.truth) and v.radius >= radius for v, r in zip(verdicts, records, strict=True)]
         click.echo(f"without the rule, at radius {radius}: {np.mean(held):.1%}")
     (baseline := run / "digit-by-digit").mkdir(exist_ok=True)
-    write_margins(baseline, info, records, {KNOWLEDGE: verdicts})
+    write_margins(baseline, info, Trial(EVERY_SENSOR, records, {KNOWLEDGE: verdicts}))
     legends = ("16 digits, joined by Luhn's check", "the same reader, with no rule")
     plot_accuracy([run / "evaluation", baseline], plot, legends)
 
