@@ -22,7 +22,7 @@ from sensecert.sampling.devices.choice import Provider
 from sensecert.sampling.votes import Votes
 from sensecert.smoothing.gaussian import Gaussian
 from sensecert.writing import write_pipeline
-from sensecert_reasoning import MarkovNetwork, Place
+from sensecert_reasoning import MarkovNetwork, Place, parse_program
 from sensecert_reasoning.arrays import Floats, Ints
 from sensecert_reasoning.learning import (
     Examples,
@@ -164,6 +164,10 @@ def _network_of(pipeline: Pipeline, settings: FitSettings) -> MarkovNetwork:
         raise PipelineError(f"{pipeline.name}: only a pipeline with Markov logic rules can be fitted")
     if settings.rule_weights and all(rule.weight is None for rule in network.rules):
         raise PipelineError(f"{pipeline.name}: the pipeline has no soft rules, so no rule weights to fit")
+    if settings.rule_weights and "sensecert" not in parse_program(pipeline.rules_text).dialects:
+        raise PipelineError(
+            f"{pipeline.name}: fitted rule weights can be written only in sensecert's own syntax"
+        )
     return network
 
 

@@ -58,6 +58,7 @@ def nodes_in(node: Node) -> list[Node]:
     """The node and all that it holds."""
     nodes = [node]
     for each in nodes:
+        checkpoint()
         nodes += [part for part in parts(each) if part is not None]
     return nodes
 

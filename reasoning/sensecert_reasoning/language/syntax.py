@@ -1,7 +1,7 @@
 """The syntax tree of the rules language, before and after grounding."""
 
 import operator
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import Enum
 from typing import Any
@@ -212,3 +212,17 @@ def leaves(sentence: Sentence) -> Iterator[Proposition | Application]:
                     yield from leaves(condition)
         case Quantifier(_, _, body):
             yield from leaves(body)
+
+
+def unplaced(node: Sentence | Term) -> Hashable:
+    """What two literals or sums share if they are the same but for their places."""
+    match node:
+        case Variable(name) | Constant(name):
+            return type(node), name
+        case Application(head, parts) | Comparison(head, parts) | Arithmetic(head, parts):
+            return head, *map(unplaced, parts)
+        case Connective(op, operands):
+            return op, *map(unplaced, operands)
+        case Aggregate(variables, value, conditions):
+            return variables, unplaced(value), *map(unplaced, conditions)
+    return id(node)

@@ -58,6 +58,7 @@ MEANINGS = [
     (None, "-float('inf') P(x) ^ Q(x)", [lambda P, Q, R, x: hard(not (P[x] and Q[x]))]),
     (None, "1 R(+x, y') ^ x != y'", [lambda P, Q, R, x, y: R[x, y] and x != y]),
     (None, "1 *P(x) ^ Q(x) ^ *R(x, A)", [lambda P, Q, R, x: Q[x]]),
+    (None, "R(x, y!)", [lambda P, Q, R, x: hard(R[x, "A"] != R[x, "B"])]),
     (None, "-2:20 P(x)\n:-1 Q(x)", [lambda P, Q, R, x: -2 * P[x]]),
     (None, "1 P(x) ^\n  Q(y)\n  => R(x, y)", [lambda P, Q, R, x, y: R[x, y] or not (P[x] and Q[y])]),
     ("alchemy", "P(x) ^ Q(x) v R(x, x).", [lambda P, Q, R, x: hard((P[x] and Q[x]) or R[x, x])]),
@@ -161,6 +162,8 @@ def test_evidence_as_the_tools_write_it():
         ("P(x) => Q(x)", "", "5:1: found a rule with neither a weight nor a final period"),
         ("log(2) P(x)\n1 P(x), Q(x) => R(x, x)", "", "6:1: found ',' between atoms"),
         ("log(1/2) P(x)", "", "Python 2 rounds"),
+        ("1.0/domSize(thing) P(x)", "", "whose domSize is not supported"),
+        ("rain.\nlog(3) P(x)", "", "This line is another tool's, but those cannot read the file: <rules>:5:"),
         ("log(0) P(x)", "", "which has no value"),
         ("log(__import__('os')) P(x)", "", "expected numbers"),
         ("9**9**9 P(x)", "", "which has no value"),
@@ -168,8 +171,8 @@ def test_evidence_as_the_tools_write_it():
         ("log(2) P(x)\nP(Q(x)) = 0.1", "", "6:1: found a constraint on a probability"),
         ("thing Next(thing)", "", "5:1: found a function"),
         ("1 P(succ(+x))", "", "found the function 'succ'"),
-        ("1 P(x) * (Q(x) = 0.3)\n1 P(+x)", "", "5:"),
-        ("1 [P(x) ^ Q(x)]", "", "5:"),
+        ("1 P(+x)\nP(x) * (Q(x) = 0.3)", "", "6:1: found a real-valued term"),
+        ("1 [P(x) ^ Q(x)]", "", "square brackets around a formula"),
         ("P(x) :- Q(x).", "", "5:1: found a Datalog rule"),
         ("P(x) := Q(x).", "", "5:1: found a scoping rule"),
         ("w: P(x), R(x, w) => Q(x)", "", "5:1: found a weight taken from a variable"),
@@ -221,6 +224,11 @@ def test_includes_read_nothing_else(tmp_path, name):
 def test_the_limits_hold_in_every_dialect(rule):
     with pytest.raises(TooLargeError, match=r"^<rules>:5:"):
         parse_program(f"{HEAD}1 {rule}")
+
+
+def test_a_long_run_of_digits_is_refused():
+    with pytest.raises(RulesError, match=r"^<rules>:5:"):
+        parse_program(HEAD + "1" * 300_000 + " P(+x) ^")
 
 
 PIECES = [

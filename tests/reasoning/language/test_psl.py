@@ -48,6 +48,11 @@ MEANINGS = [
         "1: On(X) & On(Y) & X != Y -> Link(X, Y) ^2",
         lambda on: sum(over(on[x] + on[y] - 1 - LINKS.get((x, y), 0)) ** 2 for x in on for y in on if x != y),
     ),
+    (
+        "1: Link(X, Y) & On(X) -> On(Y) ^2\n5: !On(Y) & On(X) -> !Link(X, Y) ^2\n"
+        "2: Link(X, Z) & On(X) -> On(Z) ^2",
+        lambda on: 3 * sum(h * h for h in hinges(on)),
+    ),
     ("0.3: !On(X) ^2", lambda on: 0.3 * sum(value**2 for value in on.values())),
     ("1: 0.5 On(X) = Link('A', X) ^2", lambda on: sum((on[x] / 2 - LINKS["A", x]) ** 2 for x in "BC")),
     ("3: On(+X) / |X| >= @Max[0.7, 1 / 4] ^2", lambda on: 3 * over(0.7 - sum(on.values()) / 3) ** 2),
@@ -110,7 +115,7 @@ def test_the_optimum_is_psls(rules):
     }
     config = {
         "options": {"runtime.log.level": "ERROR", "runtime.inference.output.results": False, **tight},
-        "rules": [rules, "0.5: On(X) = Seen(X) ^2"],
+        "rules": [*re.split(r"\n(?=\d)", rules), "0.5: On(X) = Seen(X) ^2"],
         "predicates": {
             "On/1": {"targets": [[x] for x in READINGS]},
             "Seen/1": {"observations": [list(item) for item in READINGS.items()]},

@@ -69,3 +69,8 @@ def test_serving_does_not_import_the_learning_code():
     assert "sensecert_reasoning.learning" not in subprocess.check_output(
         [sys.executable, "-c", code], text=True
     )
+
+
+def test_weights_are_not_written_into_another_tools_rules(run, words):
+    (words[1] / "rules.mln").write_text("Lit(room)\nlog(3) Lit(Hall)")
+    assert "only in sensecert's own syntax" in run(*words, "--rule-weights").stderr

@@ -8,12 +8,13 @@ from pathlib import Path
 
 from sensecert_reasoning.errors import Place, RulesError, TooLargeError, excerpt
 from sensecert_reasoning.language.database import NAME_THE_DIALECT
-from sensecert_reasoning.language.dialects import psl
 from sensecert_reasoning.language.dialects.files import Line, lines_of
-from sensecert_reasoning.language.dialects.mln import MlnReader, constructs
-from sensecert_reasoning.language.dialects.mln_grammar import parse_lines, unsupported
+from sensecert_reasoning.language.dialects.mln.grammar import line_of, parse_lines, unsupported
+from sensecert_reasoning.language.dialects.mln.reader import MlnReader, constructs
+from sensecert_reasoning.language.dialects.mln.tools import CONSTRUCTS, SHARED, TOOLS
 from sensecert_reasoning.language.dialects.own import OwnReader
-from sensecert_reasoning.language.dialects.tools import CONSTRUCTS, SHARED, TOOLS
+from sensecert_reasoning.language.dialects.psl.grammar import WEIGHT
+from sensecert_reasoning.language.dialects.psl.reader import has_variables, psl_program
 from sensecert_reasoning.language.grammar import UnreadableError
 from sensecert_reasoning.language.program import Program
 from sensecert_reasoning.language.syntax import Closure
@@ -22,6 +23,8 @@ DIALECTS = ("sensecert", *TOOLS, "psl")
 
 # It is no comment, and stands only on the first line, so no text in our own syntax has it.
 _DECLARATION = re.compile(r"#dialect[ \t]+(\w*)")
+# A computed weight, a star, an include, or a variable marked with + or ?, in a line that is not PSL's.
+_FOREIGN = re.compile(r"\s*(-?logx?\(|\*|#include)|[^:]*[(,]\s*[+?]\??[a-z]")
 
 
 def program_of(text: str, source: str, dialect: str | None, folder: Path | None, may_be_psl: bool) -> Program:
@@ -35,7 +38,7 @@ def program_of(text: str, source: str, dialect: str | None, folder: Path | None,
         case "sensecert":
             return OwnReader(text, source).read()
         case "psl":
-            return psl.psl_program(text, source)
+            return psl_program(text, source)
         case tool if tool in TOOLS:
             try:
                 lines = list(lines_of(text, source, folder, parse_lines))
@@ -64,7 +67,7 @@ def _detected(text: str, source: str, folder: Path | None, may_be_psl: bool) -> 
     except RulesError as error:
         own = error
     else:
-        if may_be_psl and psl.has_variables(text, source):
+        if may_be_psl and has_variables(text, source):
             raise RulesError(
                 f"{Place(source)}: found arguments that are variables in PSL and constants in sensecert; "
                 "pass --dialect psl or --dialect sensecert, or start the file with `#dialect` and that name"
@@ -72,9 +75,9 @@ def _detected(text: str, source: str, folder: Path | None, may_be_psl: bool) -> 
         return program
     faults: list[RulesError] = [own]
     try:
-        return psl.psl_program(text, source)
+        return psl_program(text, source)
     except UnreadableError as error:
-        faults.insert(0 if re.search(rf"(?m)^[ \t]*{psl.WEIGHT}(?![-\d])", text) else 1, error)
+        faults.insert(0 if re.search(rf"(?m)^[ \t]*{WEIGHT}(?![-\d])", text) else 1, error)
     except RulesError:
         if may_be_psl or isinstance(own, UnreadableError):
             raise
@@ -96,7 +99,11 @@ def _furthest(faults: Sequence[RulesError], text: str, source: str) -> RulesErro
     if not str(last := unreadable[-1]).startswith(f"{source}:"):  # it is in an included file
         return last
     furthest = max(unreadable, key=lambda fault: fault.line)
-    return (last.line == furthest.line and unsupported(last, text, source)) or furthest
+    if named := last.line == furthest.line and unsupported(last, text, source):
+        return named
+    if furthest is not last and _FOREIGN.match(line_of(furthest, text)):
+        return RulesError(f"{furthest}. This line is another tool's, but those cannot read the file: {last}")
+    return furthest
 
 
 def _tools(used: dict[str, Place], named: str | None) -> list[str]:

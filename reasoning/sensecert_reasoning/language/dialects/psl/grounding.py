@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from fractions import Fraction
 from itertools import product
 from math import lcm
+from sys import intern
 
 from sensecert_reasoning.errors import Place, RulesError
 from sensecert_reasoning.language import terms
@@ -59,18 +60,21 @@ def required_atoms(rule: Sentence) -> list[Application]:
     if isinstance(rule, Comparison) and (sums := list(aggregates(*rule.operands))):
         found = [next(leaves(total.conditions[0])) for total in sums]
     else:
-        return [atom for atom, holds in _literals(rule, True) if isinstance(atom, Application) and not holds]
+        return [
+            atom for atom, holds in literals_of(rule, True) if isinstance(atom, Application) and not holds
+        ]
     return [atom for atom in found if isinstance(atom, Application)]
 
 
-def _literals(sentence: Sentence, holds: bool) -> list[tuple[Sentence, bool]]:
+def literals_of(sentence: Sentence, holds: bool) -> list[tuple[Sentence, bool]]:
+    """The literals of a clause, each with its sign. A comparison is one literal."""
     match sentence, holds:
         case Connective(Op.NOT, (operand,)), _:
-            return _literals(operand, not holds)
+            return literals_of(operand, not holds)
         case Connective(Op.IMPLIES, (body, head)), True:
-            return _literals(body, False) + _literals(head, True)
+            return literals_of(body, False) + literals_of(head, True)
         case (Connective(Op.OR, operands), True) | (Connective(Op.AND, operands), False):
-            return [literal for operand in operands for literal in _literals(operand, holds)]
+            return [literal for operand in operands for literal in literals_of(operand, holds)]
         case Connective(place=place), _:
             raise RulesError(f"{place}: found a rule that is no clause, expected the form A & B -> C | D")
     return [(sentence, holds)]
@@ -97,12 +101,12 @@ class _Grounder:
         """The values of the variables for which all the required atoms are listed."""
         atoms, place = required_atoms(statement.sentence), statement.place
         wanted = {name for name, _ in statement.variables}
-        names: list[str] = []
+        names: dict[str, int] = {}  # the place of each variable in the rows found
         found: list[Row] = [()]
         while atoms:
             atoms.sort(key=lambda atom: [name in names for name in _columns(atom, wanted)].count(True))
             columns = _columns(atom := atoms.pop(), wanted)
-            known = [(names.index(name), i) for name, i in columns.items() if name in names]
+            known = [(names[name], i) for name, i in columns.items() if name in names]
             fresh = {name: i for name, i in columns.items() if name not in names}
             index: defaultdict[Row, dict[Row, None]] = defaultdict(dict)
             self._work.charge(0, len(self._rows[atom.predicate]) * len(atom.arguments), place)
@@ -110,11 +114,11 @@ class _Grounder:
                 if _matches(atom, row):
                     index[tuple(row[i] for _, i in known)][tuple(row[i] for i in fresh.values())] = None
             tails = [index.get(tuple(head[at] for at, _ in known), ()) for head in checking(found)]
-            names += fresh
+            names |= {name: at for at, name in enumerate(fresh, len(names))}
             self._work.charge(0, sum(map(len, tails)) * (len(names) + 1), place)
             found = [head + tail for head, ends in checking(zip(found, tails, strict=True)) for tail in ends]
         self._work.charge(len(found), len(found) * self._size(statement.sentence), place)
-        order = [names.index(name) for name, _ in statement.variables]
+        order = [names[name] for name, _ in statement.variables]
         return [tuple(row[i] for i in order) for row in checking(found)]
 
     def _size(self, node: Sentence | Term) -> int:
@@ -135,6 +139,7 @@ class _Grounder:
         constant = total.pop(None, _ZERO)
         factors = {name: factor for name, factor in total.items() if name and factor}
         scale = lcm(constant.denominator, *(factor.denominator for factor in factors.values()))
+        terms.check_bits(scale.bit_length(), place)
         weights, bound = tuple(int(factor * scale) for factor in factors.values()), int(-constant * scale)
         if max(map(abs, [bound, *weights])) > scale * 10**6:
             raise RulesError(f"{place}: found a coefficient or a constant past the limit of ±1,000,000")
@@ -142,12 +147,12 @@ class _Grounder:
         least, most = low if relation == "<=" else bound, high if relation == ">=" else bound
         if not factors or (least <= low and high <= most):
             return None
-        atoms = tuple(Proposition(name, place) for name in factors)
+        atoms = tuple(Proposition(intern(name), place) for name in factors)
         return Tally(atoms, weights, least, most, None, place, scale)
 
     def _clause(self, rule: Sentence, binding: Binding) -> _Sum:
         """The literals' sum, less 1."""
-        literals = _literals(rule, True)
+        literals = literals_of(rule, True)
         if any(isinstance(test, Comparison) and self._passes(test, binding) == s for test, s in literals):
             return {}
         total: _Sum = defaultdict(Fraction, {None: -_ONE})

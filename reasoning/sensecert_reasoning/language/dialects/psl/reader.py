@@ -1,15 +1,15 @@
 """A file of PSL to a program. Every unquoted argument is a variable, and all constants share one domain."""
 
 import re
+from collections import Counter
 
 from sensecert_reasoning.errors import Place, RulesError, require_at_most
 from sensecert_reasoning.language.canonical import canonical_constant
 from sensecert_reasoning.language.database import check_name
-from sensecert_reasoning.language.dialects.psl_grounding import PslProgram, required_atoms
+from sensecert_reasoning.language.dialects.psl.grammar import GRAMMAR
+from sensecert_reasoning.language.dialects.psl.grounding import PslProgram, literals_of, required_atoms
 from sensecert_reasoning.language.grammar import (
-    COMMENT,
     MAX_DEPTH,
-    Grammar,
     Node,
     text_of,
     too_deep,
@@ -29,86 +29,24 @@ from sensecert_reasoning.language.syntax import (
     Statement,
     Term,
     Variable,
+    unplaced,
 )
 from sensecert_reasoning.timing import checkpoint
 
 _DOMAIN = "constant"
-_NUMBER = r"[0-9]+(\.[0-9]+)?([eE][+-]?[0-9]+)?"
-WEIGHT = rf"-?{_NUMBER}\s*:"
-
-# Formulas and sums share one grammar, as in our own. Line ends mean nothing.
-_GRAMMAR = Grammar(
-    rf"""
-rules: rule+
-rule: WEIGHT formula [EXPONENT] filters | formula PERIOD filters -> hard
-filters: (_OPEN_SET NAME ":" formula _CLOSE_SET)*
-?formula: disjunction | disjunction (THEN | IF) disjunction -> implication
-?disjunction: conjunction (_OR conjunction)*
-?conjunction: unary (_AND unary)*
-?unary: relation | _NEGATION unary -> negation
-?relation: sum | sum RELATION sum | term (COMPARE | SUBTRACT) term -> comparison
-?sum: product | sum (ADD | SUBTRACT) product -> arithmetic
-?product: factor | product SCALE factor -> arithmetic | number (atom | bracket) -> scaled
-?factor: atom | number | bracket | bracket atom -> scaled
-?number: NUMBER | SUBTRACT NUMBER -> minus | SIZE | EXTREME _pair -> extreme
-_pair: _OPEN sum _COMMA sum _CLOSE | _OPEN_LIST sum _COMMA sum _CLOSE_LIST
-bracket: _OPEN formula _CLOSE
-atom: PREDICATE _OPEN argument (_COMMA argument)* _CLOSE
-?argument: term | ADD NAME -> summed
-?term: NAME | STRING
-
-WEIGHT.3: /{WEIGHT}/
-EXPONENT.2: /\^\s*[12](?![0-9])/
-THEN.2: "->" | ">>"
-IF.2: "<-" | "<<"
-_OR: /\|\|?/
-_AND: /&(\s*&)?/
-_NEGATION: /[!~](?!=)/
-COMPARE.2: /==|[!~]=|[%^]/
-RELATION: /[<>]?=/
-ADD: "+"
-SUBTRACT: "-"
-SCALE: /\*|\/(?![\/*])/
-SIZE.2: /\|\s*[A-Za-z_$][\w$]*\s*\|/
-EXTREME: "@Max" | "@Min"
-PERIOD: "."
-PREDICATE.2: /[A-Za-z_$][\w$]*+(?=\s*\()/
-NAME: /[A-Za-z_$][\w$]*/
-NUMBER: /{_NUMBER}/
-STRING: /'([^'\\]|\\.)*'|"([^"\\]|\\.)*"/
-_OPEN: "("
-_CLOSE: ")"
-_OPEN_SET: "{{"
-_CLOSE_SET: "}}"
-_OPEN_LIST: "["
-_CLOSE_LIST: "]"
-_COMMA: ","
-%ignore /\s+/
-%ignore /{COMMENT}|#[^\n]*/
-""",
-    ("rules",),
-    {
-        "PREDICATE": "an atom",
-        "NAME": "a variable",
-        "STRING": "a quoted constant",
-        "_AND": "'&'",
-        "THEN": "'->'",
-        "_COMMA": "','",
-        "_CLOSE": "')'",
-        "PERIOD": "'.'",
-        "WEIGHT": "a weight and ':'",
-    },
-    "one of PSL's & | ! -> <-",
-)
 _COMPARISONS = {"==": "=", "%": "before", "^": "before"}
 _ESCAPES = {"t": "\t", "n": "\n", "r": "\r"}
 
 
 def psl_program(text: str, source: str) -> PslProgram:
     reader = _PslReader(text, source)
-    statements = tuple(map(reader.statement, _GRAMMAR.parse(text, source, "rules")))
+    # PSL skips a rule that repeats an earlier one's literals, whatever its weight and its order.
+    distinct: dict[object, Statement] = {}
+    for rule in map(reader.statement, GRAMMAR.parse(text, source, "rules")):
+        literals = frozenset((unplaced(literal), sign) for literal, sign in literals_of(rule.sentence, True))
+        distinct.setdefault((literals, rule.weight is None, rule.squared), rule)
     predicates = {predicate.name: predicate for predicate in reader.predicates.values()}
-    return PslProgram({}, predicates, statements, (), source, dialects=frozenset({"psl"}))
+    return PslProgram({}, predicates, tuple(distinct.values()), (), source, dialects=frozenset({"psl"}))
 
 
 def has_variables(text: str, source: str) -> bool:
@@ -210,10 +148,6 @@ class _PslReader:
                 return Constant(self._own.constant(node), place)
             case "SIZE" if (name := str(node).strip("| \t\r\n")) in self._sums:
                 return Arithmetic("size", (self._sums[name],), place)
-            case "arithmetic" if _is_regrouped(node):
-                raise self._own.unexpected(
-                    node, "no number next to another's term, as PSL reads 1 - 2 * A(X) as -1 * A(X); move one"
-                )
             case "arithmetic":
                 name, operands = str(children[1]), children[::2]
             case "scaled":
@@ -222,7 +156,11 @@ class _PslReader:
                 name, operands = str(children[0])[1:].lower(), children[1:]
             case _:
                 raise self._own.unexpected(node, "an atom, a number, or |X| for a variable marked with +")
-        return Arithmetic(name, tuple([self._term(operand, depth + 1) for operand in operands]), place)
+        term = Arithmetic(name, tuple([self._term(operand, depth + 1) for operand in operands]), place)
+        if kind(node) == "arithmetic" and _is_regrouped(node):
+            expected = "no number next to another's term, as PSL reads 1 - 2 * A(X) as -1 * A(X); move one"
+            raise self._own.unexpected(node, expected)
+        return term
 
     def _sum(self, node: Node) -> Aggregate:
         """An atom's truth value, summed over its `+` variables. Their filters are joined to it with AND."""
@@ -233,8 +171,8 @@ class _PslReader:
         total = Aggregate(
             tuple((n, _DOMAIN) for n in names), Constant("1", atom.place), (condition,), atom.place
         )
-        for name in names:
-            if self._sums.setdefault(name, total).place != atom.place or names.count(name) > 1:
+        for name, count in Counter(names).items():
+            if self._sums.setdefault(name, total).place != atom.place or count > 1:
                 raise self._own.unexpected(node, f"+{name} only once in a rule")
         for argument in parts(node)[1:]:
             if kind(argument) == "NAME" and argument in self._sums:

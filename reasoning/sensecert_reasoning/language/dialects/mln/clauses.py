@@ -16,6 +16,7 @@ from sensecert_reasoning.language.syntax import (
     Statement,
     Term,
     Variable,
+    unplaced,
 )
 
 # A literal may also be EXIST over a clause, which Alchemy writes out as more literals.
@@ -75,7 +76,7 @@ def _clauses(sentence: Sentence, holds: bool, charge: Callable[[int], None]) -> 
             clauses = []
             for choice in product(*parts):
                 charge(sum(map(len, choice)))
-                clauses.append(tuple({_spelt(literal): literal for literal in chain(*choice)}.values()))
+                clauses.append(tuple({unplaced(literal): literal for literal in chain(*choice)}.values()))
             return clauses
         case Quantifier(op, variables, body):
             inner = _clauses(body, holds, charge)
@@ -86,16 +87,6 @@ def _clauses(sentence: Sentence, holds: bool, charge: Callable[[int], None]) -> 
                 )
             return [(Quantifier(Op.OR, variables, Connective(Op.OR, inner[0], place), place),)]
     return [(sentence if holds else Connective(Op.NOT, (sentence,), place),)]
-
-
-def _spelt(node: Sentence | Term) -> object:
-    """What two literals share if they are the same but for their places."""
-    match node:
-        case Application(head, parts) | Comparison(head, parts) | Arithmetic(head, parts):
-            return head, *map(_spelt, parts)
-        case Connective(op, operands):
-            return op, *map(_spelt, operands)
-    return getattr(node, "name", id(node))
 
 
 def _free(node: Sentence | Term) -> Iterator[str]:

@@ -7,7 +7,8 @@ from sensecert_reasoning.language.canonical import NUMBER, STRING
 from sensecert_reasoning.language.dialects.files import INCLUDE
 from sensecert_reasoning.language.grammar import COMMENT, SPELLINGS, Grammar, Node, UnreadableError
 
-_WEIGHT = r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?"
+# The group is atomic, since backtracking into a long run of digits would take quadratic time.
+_WEIGHT = r"[+-]?(?>[0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?"
 # A computed weight has no spaces, and what follows it starts a formula.
 _EXPRESSION = (
     rf"(?!{_WEIGHT}\s)(?=[-+(]*([0-9.$]|(log\w?\w?|exp|sqrt|pow|float|domSize)\())[\w.$+*\/(),'-]+"
@@ -83,6 +84,7 @@ _NEWLINE.2: /\n\s*+(?![,^]|<?=>|v\s)/
 _FUNCTIONS = "declare a predicate whose last argument is marked with ! and holds the value"
 # What the grammar leaves out: how a line with it looks, its name, and what to write instead.
 _UNSUPPORTED = [
+    (r".*\)\s*\*\s*-?\(", "a real-valued term", "use a predicate for each range of values"),
     (r"\s*(P|R|SE)\(.*\)\s*=\s*[\d.]", "a constraint on a probability", "give the formula a weight"),
     (r"\s*#fixWeightFreq|\s*#fixUnitary", "a weight fixed to a frequency", "learn the weights first"),
     (r".*:-\s*!?[A-Za-z]", "a Datalog rule", "write a hard rule with <=>, or give its results as evidence"),
@@ -90,7 +92,6 @@ _UNSUPPORTED = [
     (r"\s*(FD|FUNCTIONAL DEPENDENCY)\s*:", "a functional dependency", "mark the dependent argument with !"),
     (r"\s*@?[a-z]\w*\s*:\s*!?\w+\(", "a weight taken from a variable", "write a rule for each weight"),
     (r".*\bcount\(.*\)\s*[<>]?=", "a count constraint", "write COUNT(x: P(x)) in sensecert's own syntax"),
-    (r".*\)\s*\*\s*-?\(", "a real-valued term", "use a predicate for each range of values"),
     (r"\s*(?!(?i:exists?|forall)\s)[a-z]\w*[ \t]+\w+\([\w\s,]*\)\s*(//|$)", "a function", _FUNCTIONS),
 ]
 
@@ -99,9 +100,14 @@ def parse_lines(text: str, source: str) -> list[Node]:
     return _GRAMMAR.parse(text, source, "lines")
 
 
+def line_of(error: UnreadableError, text: str) -> str:
+    """The start of the line at fault, short enough for any pattern to be quick."""
+    return "".join(text.split("\n", error.line)[error.line - 1 : error.line])[:300]
+
+
 def unsupported(error: UnreadableError, text: str, source: str) -> RulesError | None:
     """A better error for the line that could not be read, if it has a construct that we know by name."""
-    line = "".join(text.split("\n", error.line)[error.line - 1 : error.line])[:300]
+    line = line_of(error, text)
     for pattern, name, instead in _UNSUPPORTED if str(error).startswith(f"{source}:") else ():
         if re.match(pattern, line):
             return not_supported(Place(source, error.line), name, instead)

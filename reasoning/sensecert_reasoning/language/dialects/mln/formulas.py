@@ -8,8 +8,8 @@ from itertools import product
 from lark import Token, Tree
 
 from sensecert_reasoning.language.dialects.files import Line
-from sensecert_reasoning.language.dialects.mln_grammar import not_supported
-from sensecert_reasoning.language.dialects.tools import Tool
+from sensecert_reasoning.language.dialects.mln.grammar import not_supported
+from sensecert_reasoning.language.dialects.mln.tools import Tool
 from sensecert_reasoning.language.grammar import MAX_DEPTH, Node, too_deep
 from sensecert_reasoning.language.sentences import SentenceReader, kind, nodes_in, parts
 from sensecert_reasoning.language.syntax import Predicate, Sentence, Term, Variables

@@ -28,22 +28,28 @@ _FUNCTIONS: dict[str, Callable[..., float]] = {
 def computed(text: str, variables: Mapping[str, float], place: Place) -> float:
     """The value of an expression. `variables` are named with their `$`."""
     require_at_most(MAX_LENGTH, len(text), "characters in a weight", place)
-    names = {"pi": math.pi, "e": math.e} | {name.replace("$", "_"): variables[name] for name in variables}
     found = f"{place}: found the weight {excerpt(text.strip())!r}"
 
     def value(node: ast.expr) -> float:
         match node:
             case ast.Constant(int(number) | float(number)):
                 return number
-            case ast.Name(name) if name in names:
-                return names[name]
+            case ast.Name("pi" | "e" as name):
+                return math.pi if name == "pi" else math.e
+            case ast.Name(name) if (variable := name.replace("_", "$", 1)) in variables:
+                return variables[variable]
+            case ast.Call(ast.Name("domSize")):
+                raise RulesError(
+                    f"{found}, whose domSize is not supported; write the domain's size as a number"
+                )
             case ast.UnaryOp(op, operand) if type(op) in _OPERATORS:
                 return _OPERATORS[type(op)](value(operand))
             case ast.BinOp(left, op, right) if type(op) in _OPERATORS:
                 a, b = value(left), value(right)
                 if isinstance(op, ast.Div) and isinstance(a, int) and isinstance(b, int) and a % b:
                     raise RulesError(f"{found}, which Python 2 rounds and Python 3 does not; write {a}.0/{b}")
-                return _OPERATORS[type(op)](a, b)
+                result = _OPERATORS[type(op)](a, b)
+                return result if abs(result) < 2**53 else float(result)  # whole numbers grow without end
             case ast.Call(ast.Name("float"), [ast.Constant("inf" | "-inf" as word)], []):
                 return float(word)
             case ast.Call(ast.Name(name), arguments, []) if name in _FUNCTIONS:

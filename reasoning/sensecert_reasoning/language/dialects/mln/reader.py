@@ -8,13 +8,13 @@ from math import isinf
 
 from sensecert_reasoning.errors import Place, RulesError, require_at_most
 from sensecert_reasoning.language.database import check_name
-from sensecert_reasoning.language.dialects.clauses import divided
 from sensecert_reasoning.language.dialects.files import Line
 from sensecert_reasoning.language.dialects.members import ConstantReader, Members
-from sensecert_reasoning.language.dialects.mln_formulas import FormulaReader
+from sensecert_reasoning.language.dialects.mln.clauses import divided
+from sensecert_reasoning.language.dialects.mln.formulas import FormulaReader
+from sensecert_reasoning.language.dialects.mln.tools import Tool
+from sensecert_reasoning.language.dialects.mln.weights import computed
 from sensecert_reasoning.language.dialects.own import as_fact
-from sensecert_reasoning.language.dialects.tools import Tool
-from sensecert_reasoning.language.dialects.weights import computed
 from sensecert_reasoning.language.grammar import Node, text_of
 from sensecert_reasoning.language.program import Program, one_value
 from sensecert_reasoning.language.sentences import kind, nodes_in, parts, spelling
@@ -40,32 +40,41 @@ _DECLARED = ("NAME", "exclusive", "optional", "named")
 
 
 def declarations(lines: Sequence[Line]) -> set[int]:
-    """The indices of the lines that declare a predicate: each is the first to be a bare atom of its name."""
-    first: dict[str, int] = {}
+    """The indices of the lines that declare a predicate: each is the first to be a bare atom of its name.
+
+    ProbCog can also mark arguments with `!` on a later line.
+    """
+    first: dict[tuple[str, bool], int] = {}
     for index, line in enumerate(checking(lines)):
         match parts(line.node) if kind(line.node) == "line" else []:
             case [None, formula, None] if [*map(kind, parts(formula))] in (["call"], ["STAR", "call"]):
                 name, *arguments = parts(parts(formula)[-1])
                 if all(kind(argument) in _DECLARED for argument in arguments):
-                    first.setdefault(spelling(name), index)
+                    is_later = (spelling(name), False) in first and "exclusive" in map(kind, arguments)
+                    first.setdefault((spelling(name), is_later), index)
     return set(first.values())
 
 
 def constructs(lines: Sequence[Line]) -> dict[str, Place]:
     """Where the file first uses each part of the grammar, or each of the other `tools.CONSTRUCTS`."""
     found: dict[str, Place] = {}
-    declared = declarations(lines)
+    declared, names = declarations(lines), set[str]()
     for index, line in enumerate(checking(lines)):
         nodes = nodes_in(line.node)
         kinds = ["marked" if kind(node) == "NAME" and str(node)[0] == "?" else kind(node) for node in nodes]
         if index in declared:
             kinds = ["closed" if name == "STAR" else name for name in kinds]
+            predicate = str(parts(parts(parts(line.node)[1])[-1])[0])
+            kinds += ["remarked"] * (predicate in names)
+            names.add(predicate)
         elif kind(line.node) == "line":
             if not any(kind(n) == "formula" and "STAR" in map(kind, parts(n)) for n in nodes):
                 kinds = [name for name in kinds if name != "STAR"]
             weight, formula, period = parts(line.node)
             if weight is None and period is None and not _is_ground(line.node):
                 kinds.append("equation" if [*map(kind, parts(formula))] == ["comparison"] else "unweighted")
+        if any(kind(node) == "condition" and "call" in map(kind, nodes_in(node)) for node in nodes):
+            kinds = ["bracketed" if name == "condition" else name for name in kinds]
         for name in kinds:
             found.setdefault(name, line.place)
     return found
@@ -120,6 +129,10 @@ class MlnReader:
         name, *arguments = parts(call)
         check_name(spelling(name), line.place)
         domains = tuple(spelling((parts(argument) or [argument])[0]) for argument in arguments)
+        if earlier := self._predicates.get(spelling(name)):
+            if len(earlier.domains) != len(domains):
+                raise RulesError(f"{line.place}: found {len(domains)} arguments, expected {earlier.text}")
+            domains = earlier.domains
         exact = tuple(i for i, argument in enumerate(arguments) if "NEGATION" in map(kind, parts(argument)))
         optional = tuple(i for i, argument in enumerate(arguments) if kind(argument) == "optional")
         closure = Closure.ALWAYS if star else self._tool.closure

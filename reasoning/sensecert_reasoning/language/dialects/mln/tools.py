@@ -37,6 +37,7 @@ CONSTRUCTS = {
     "INCLUDE": ("#include", _NOT_TUFFY),
     "unweighted": ("a rule with neither a weight nor a final period", _ALCHEMY),
     "UTILITY": ("a utility", _ALCHEMY),
+    "bracketed": ("square brackets around an atom or a function", _ALCHEMY | _TUFFY),
     "arithmetic": ("arithmetic", _ALCHEMY | _TUFFY),
     "EXPRESSION": ("a computed weight", _PYTHON),
     "equation": ("a constraint on a probability", _PYTHON),
@@ -44,12 +45,13 @@ CONSTRUCTS = {
     "HINT": ("a directive", _PYTHON),
     "UNIQUE": ("#unique", _PRACMLN),
     "optional": ("a '?' argument", _PRACMLN),
+    "remarked": ("'!' after the declaration", frozenset({"probcog"})),
     "marked": ("a '?' variable", frozenset({"prac"})),
     "group": ("a group of predicates", frozenset({"prac"})),
     "closed": ("a '*' declaration", _TUFFY),
     "named": ("a named argument", _TUFFY),
     "comma": ("',' between atoms", _TUFFY),
-    "condition": ("a formula in square brackets", _TUFFY),
+    "condition": ("a test in square brackets", _TUFFY),
 }
 # Our own syntax has these too, so they do not show that a file is another tool's.
 SHARED = frozenset({"AND", "IFF", "arithmetic"})
