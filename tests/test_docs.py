@@ -20,7 +20,7 @@ from click.testing import CliRunner
 
 from sensecert.cli import main
 from sensecert.pipeline.manifest import InputTable, Manifest, SensorTable, StickerTable, check_table
-from sensecert_reasoning import parse_bayes, parse_rules
+from sensecert_reasoning import parse_bayes, parse_program, parse_rules
 from tests.processes import serving
 
 ROOT = Path(__file__).parents[1]
@@ -149,6 +149,8 @@ def test_the_files_shown_in_the_reference_are_valid():
     )
     files = saved_blocks("docs/reference/rules.md")
     assert parse_bayes(files.pop("tree.toml"), ["octagon", "red"]).marginal("stop", [0, 0]) > 0
+    lights = parse_program(files.pop("lights.psl")).ground(sensed=["Wired(A,B)", "Lit(A)", "Lit(B)"])
+    assert [rule.weight for rule in lights][:2] == [2, None]
     assert all(parse_rules(text).atoms for text in files.values())
 
 

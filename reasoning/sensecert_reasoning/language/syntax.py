@@ -218,7 +218,7 @@ def unplaced(node: Sentence | Term) -> Hashable:
     """What two literals or sums share if they are the same but for their places."""
     match node:
         case Variable(name) | Constant(name):
-            return type(node), name
+            return isinstance(node, Variable), name
         case Application(head, parts) | Comparison(head, parts) | Arithmetic(head, parts):
             return head, *map(unplaced, parts)
         case Connective(op, operands):

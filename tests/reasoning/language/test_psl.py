@@ -178,3 +178,8 @@ def test_the_limits_hold(rules):
 def test_rules_that_share_a_place_keep_their_own_weights():
     source = RuleSource("P(n)", kind="psl", evidence=(("P(1)", True), ("P(2)", None)))
     assert source.build(["P(1)"]).most_probable([0.0]).states == pytest.approx([1, 0.5], abs=1e-4)
+
+
+def test_an_interior_atom_is_a_target():
+    logic = RuleSource("1: On(X) -> Lit(X) ^2", kind="psl", interior=("Lit(A)",)).build(["On(A)"])
+    assert logic.most_probable(logit([0.9])).states == pytest.approx([0.74, 0.66], abs=1e-4)
