@@ -24,7 +24,6 @@ nav:
       - reference/python.md
       - reference/grpc.md
       - reference/rules.md
-      - reference/methods.md
   - Proofs:
       - proofs/certificate.md
       - proofs/markov-logic.md

@@ -122,7 +122,13 @@ class Oracle:
         )
 
     def rounding_error(self, log_sum: Floats) -> Floats:
-        """A bound on the floating-point error in a log sum; docs/proofs/markov-logic.md derives it."""
+        """A bound on the floating-point error in a log sum, log Z.
+
+        Factors are scaled so that every log term is at most 0. With W worlds and d roundings on a path, a
+        world's score t is off by at most d eps (|t| + log W). The error in log Z is the weighted mean of
+        those errors, and the mean of |t| is the entropy less log Z. So it is at most
+        d eps (|log Z| + 2 log W + 1), plus eps for each row summed.
+        """
         error: Floats = EPSILON * (self._depth * (np.abs(log_sum) + 2 * self.entropy + 1) + self._rows)
         return error
 

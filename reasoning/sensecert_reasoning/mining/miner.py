@@ -40,7 +40,13 @@ class MinedRule:
 
 
 def mine(table: Observations, noise: LabelNoise, thresholds: Thresholds) -> list[MinedRule]:
-    """Finds implications between two atoms or their negations, leaving out those that hard ones imply."""
+    """Finds implications between two atoms or their negations, leaving out those that hard ones imply.
+
+    Two thirds of the examples propose rules, and the rest check their precision. A soft rule must be broken
+    at most half as often as by chance, and the log of that ratio is its weight. A rule is hard if a bet that
+    it is broken less often than the tolerance wins the number of candidates divided by alpha. By Markov's
+    inequality and the union bound, the chance of any false hard rule is then at most alpha.
+    """
     held = assign_folds(table.labels, table.groups, VALIDATE_ONE_IN) == 0
     proposing, validating, everything = (
         Pairs.count(table, rows, noise) for rows in (~held, held, held | ~held)

@@ -24,7 +24,10 @@ Kind = type[np.floating[Any]]
 
 
 def tiny(kind: Kind) -> Any:
-    """The least sum that underflows on the way to it cannot have harmed."""
+    """With at most MAX_ATOMS atoms, underflow cannot harm a sum above this.
+
+    A smaller sum is computed again in long doubles, or left to the search.
+    """
     return np.finfo(kind).tiny * 1e108
 
 
@@ -102,7 +105,12 @@ class Tables:
         return members[:, :-1]
 
     def error(self, kind: Kind) -> float:
-        """The most that the log ratio of two sums can be off; docs/proofs/markov-logic.md derives it."""
+        """The most that the log ratio of two sums can be off.
+
+        A sweep adds and multiplies positive numbers with no logs, so each rounding on a path costs a factor
+        of 1 + eps. On a path that does not underflow, the arguments of `exp` add up to at most log(1 / m) in
+        size, where m is the least normal number. That costs as many roundings more.
+        """
         roundings = self.widths.sum() + sum(map(len, self.atoms)) + 5 * len(self.atoms) + self.widths.max()
         return 2 * EPSILON * float(roundings - 2 * np.log(np.finfo(kind).tiny))
 

@@ -2,6 +2,10 @@
 
 A class's weight is then the sum of its atoms' odds, g / (1 - g). The general proof bounds the same sums, and
 proves all that these forms do, so `verify` checks a radius by that one alone. It is many times slower.
+
+Odds are convex with a slope of at least 1. So the leader has at least its atoms' least odds, plus whatever
+more its pool must hold, and a rival has at most the odds of all that the pool leaves. Early stops below 4,000
+draws use only this bound, which gives a group about 0.05 sigma less.
 """
 
 import math

@@ -4,7 +4,7 @@ Each pixel reads the image's bilinear surface at a point that travels on a circl
 the surface's slope along that circle. In one step the point stays in a small box, which meets at most two
 rows and two columns of cells. The slope down the image jumps from row to row, and changes along a row only by
 the cells' twist; likewise the slope across. So the four slopes level with the box's middle bound the rate, up
-to a remainder for the twist and for the circle's bend.
+to a remainder: the largest nearby twist times the travel, and the largest slope times the change in velocity.
 """
 
 import math

@@ -44,7 +44,7 @@ def mine(data: Path, out: Path, pipeline: str | None, label_noise: float | None,
     """Write the rules that hold in DATA, a CSV file with a row for each example and a column for each atom.
 
     Cells are 1 or 0, true or false, yes or no. A column named label holds each example's class, and one named
-    group marks near-duplicates.
+    group marks near-duplicates. Without a label column, no mined rule can say that some class must hold.
     """
     from sensecert.certifier import Certifier
     from sensecert.datasets.atom_table import read_atom_table
