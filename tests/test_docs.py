@@ -191,7 +191,7 @@ def test_every_command_named_has_the_options_shown(page):
 @pytest.mark.parametrize("page", MANUAL)
 def test_every_option_named_in_prose_exists(page):
     known = set().union(*map(options_of, main.commands.values()))
-    assert set(re.findall(r"`(?:[a-z]+ )?(--[a-z-]+)", read(page))) <= known
+    assert set(re.findall(r"`(?:[a-z]+ )?(--[a-z0-9-]+)", read(page))) <= known
 
 
 @pytest.mark.parametrize("page", PAGES)
