@@ -12,10 +12,11 @@ from sensecert.certification.certify import certify
 from sensecert.certification.tentative import clean_label
 from sensecert.errors import InvalidRequestError, SensecertError, StoppedError
 from sensecert.inputs import Given
+from sensecert.pipeline.load import Pipeline
 from sensecert.request import PREDICT_SAMPLES, Request
 from sensecert.results import Certificate, Marginal, Prediction
 from sensecert.rpc import wire
-from sensecert.rpc.transport import STATUS
+from sensecert.rpc.transport import MAX_MESSAGE_BYTES, STATUS
 from sensecert.service.calls.handling import Call, Calls, Handler
 from sensecert.service.catalog import Catalog, Served
 from sensecert.service.frames import Frames
@@ -30,6 +31,8 @@ MAX_RULES = 100_000
 MAX_REASON_BYTES = 1_000_000
 PLAIN_REASON_BYTES = 50_000
 SECONDS_A_RESULT = 0.00015  # kept back from a batch's deadline, for both ends to convert each result
+# Of a certificate's message: for an atom's reading, beside its name, and for a pixel of a very unsteady mask.
+BYTES_AN_ATOM, BYTES_A_PIXEL = 52, 3
 
 
 class ReasoningService:
@@ -57,6 +60,10 @@ class ReasoningService:
         self, served: Served, inputs: Sequence[Given], request: Request, call: Call
     ) -> list[wire.Outcome]:
         pipeline = served.pipeline
+        if len(inputs) > (most := _most_results(pipeline, request)):
+            raise InvalidRequestError(
+                f"the batch has {len(inputs)} inputs; one reply holds {most} certificates of {pipeline.name}"
+            )
         if request.query:
             self._queries.prepare(pipeline, request, call.stop)
         left = call.stop.remaining
@@ -123,6 +130,12 @@ class ReasoningService:
 
     async def _list(self, _: messages.ListPipelinesRequest, call: Call) -> messages.ListPipelinesResponse:
         return messages.ListPipelinesResponse(pipelines=[wire.pack(p.info) for p in self._catalog.pipelines])
+
+
+def _most_results(pipeline: Pipeline, request: Request) -> int:
+    """A client would drop a larger reply, after all the work and the memory had been spent on it."""
+    each = sum(BYTES_AN_ATOM + len(atom) for atom in pipeline.atoms) * (2 if request.explain else 1)
+    return max(1, MAX_MESSAGE_BYTES // (BYTES_A_PIXEL * pipeline.pixels.count if pipeline.pixels else each))
 
 
 def _is_plain(request: messages.ReasonRequest, served: Served, call: Call) -> bool:

@@ -23,7 +23,7 @@ from sensecert.service.server import Server
 from sensecert.service.settings import ServerSettings
 from sensecert.v1.reasoning_pb2 import CertifyBatchRequest, CertifyStreamRequest
 from sensecert.v1.reasoning_pb2_grpc import ReasoningServiceStub
-from tests.pipelines import at, halfspace, save_manifest, save_model
+from tests.pipelines import SCENE, at, halfspace, save_manifest, save_model, street
 from tests.processes import eventually, metric
 
 
@@ -93,6 +93,16 @@ def test_a_batch_may_be_empty_but_not_too_long_nor_a_lone_input(client, stub):
     assert "the limit is 256" in refused.details()
     (result,) = stub.CertifyBatch(CertifyBatchRequest(pipeline="plane", inputs=[{}])).results
     assert result.failure.code == grpc.StatusCode.INVALID_ARGUMENT.value[0]
+
+
+def test_a_batch_is_refused_if_its_certificates_would_overfill_the_reply(folders, tmp_path, monkeypatch):
+    settings = ServerSettings((folders[0], street(tmp_path / "street")), port=0)
+    monkeypatch.setattr(reasoning, "MAX_MESSAGE_BYTES", 230)
+    with Server(settings) as server, Client(server.address) as client:
+        for name, x, most in (("plane", at(2), 2), ("street", SCENE, 3)):
+            assert all(each.radius for each in client.certify_batch(name, [x] * most, samples=100))
+            with pytest.raises(InvalidRequestError, match=f"one reply holds {most} certificates of {name}"):
+                client.certify_batch(name, [x] * (most + 1))
 
 
 def test_large_inputs_go_a_few_at_a_time_and_keep_their_order(client, monkeypatch):
