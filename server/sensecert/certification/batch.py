@@ -1,11 +1,13 @@
 """Several inputs under one request and one deadline."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 
 from sensecert.certification.certify import certify, within_radius
 from sensecert.certification.draws import Draws
 from sensecert.deadline import Stop
-from sensecert.errors import InvalidRequestError, SensecertError, SensorError
+from sensecert.errors import InvalidRequestError, SensecertError, SensorError, StoppedError
+from sensecert.images.frames import Region
 from sensecert.inputs import Given
 from sensecert.pipeline.load import Pipeline
 from sensecert.request import Request
@@ -36,7 +38,9 @@ def certify_batch(
     results: list[Result] = []
     for first in range(0, len(inputs), size):
         some = [inputs[index] for index in range(first, min(first + size, len(inputs)))]
-        its_stop = _part_of(stop, len(some) / (len(inputs) - first))
+        if (share := len(some) / (len(inputs) - first)) < 1 and stop.remaining is not None:
+            some = [_cut_out(pipeline, given, stop) for given in some]
+        its_stop = _part_of(stop, share)
         if len(some) > 1:
             results += _together(pipeline, sampler, some, request, its_stop)
             continue
@@ -68,6 +72,14 @@ def _together(
             except (InvalidRequestError, SensorError) as error:
                 results[index] = error
     return (results[index] for index in range(len(inputs)))
+
+
+def _cut_out(pipeline: Pipeline, given: Given, stop: Stop) -> Given:
+    """A file is decoded for all its regions, which may take more than any one's share of the time."""
+    if isinstance(given, Region) and given.shares_a_file:
+        with suppress(InvalidRequestError, StoppedError):  # the input's own turn reports these
+            return pipeline.input.decode(given, stop)
+    return given
 
 
 def _part_of(stop: Stop, share: float) -> Stop:

@@ -74,7 +74,8 @@ class Sheet:
                 decoded = decode_image(self.picture, target, stop, self.boxes[first : first + most])
             except InvalidRequestError as error:
                 decoded = str(error)
-            self._decoded.clear()
+        self._decoded.clear()
+        if index + 1 < min(first + most, len(self.boxes)):  # or a batch would keep all its files' pixels
             self._decoded[target, first] = decoded
         if isinstance(decoded, str):
             raise InvalidRequestError(decoded)
@@ -93,6 +94,10 @@ class Region:
     def box(self) -> Box:
         return self.sheet.boxes[self.index]
 
+    @property
+    def shares_a_file(self) -> bool:
+        return isinstance(self.sheet.picture, bytes) and len(self.sheet.boxes) > 1
+
     def check(self) -> None:
         """Refuses a box that leaves a frame. A file's size is known only once it is decoded."""
         if isinstance(self.sheet.picture, Frame):
@@ -108,6 +113,7 @@ def render(picture: Picture, target: Target, stop: Stop) -> bytes:
         return picture.sheet.render(picture.index, target, stop)
     if isinstance(picture, bytes):
         return decode_image(picture, target, stop)[0][0]
+    stop.check()
     mode, raw = MODES[picture.channels]
     image = Image.frombytes(mode, picture.size, np.ascontiguousarray(picture.pixels).data, "raw", raw)
     return fitted(image if mode == target.mode else image.convert(target.mode), target)

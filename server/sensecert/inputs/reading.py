@@ -60,7 +60,16 @@ def read_input(x: Input) -> Given:
 def read_batch(inputs: Iterable[Input]) -> Sifted[Given]:
     if isinstance(inputs, str | bytes | Mapping) or not isinstance(inputs, Iterable):
         raise InvalidRequestError(f"a batch must be a list of inputs, not a {type(inputs).__name__}")
-    return Sifted(read_input, inputs)
+    return Sifted(read_input if isinstance(inputs, Sequence) else lambda x: _own(read_input(x)), inputs)
+
+
+def _own(x: Any) -> Any:
+    """With a copy of any frame's pixels, since the source of a batch may read its next frame into them."""
+    if isinstance(x, Mapping):
+        return {name: _own(each) for name, each in x.items()}
+    if isinstance(x, Region) and isinstance(x.sheet.picture, Frame):
+        x = x.sheet.picture.cut(x.box)
+    return Frame(x.pixels.copy(), x.channels) if isinstance(x, Frame) else x
 
 
 def read_one(x: OneInput) -> Tensor | Picture:

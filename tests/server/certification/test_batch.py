@@ -5,23 +5,26 @@ from unittest.mock import patch
 
 import numpy as np
 import pytest
+from PIL import Image
 from scipy.special import ndtr
 
-from sensecert import Certifier, Threat
+from sensecert import Certifier, Threat, regions
 from sensecert.certification.batch import RESTART, TOGETHER, certify_batch
 from sensecert.certification.label.claim import LabelClaim
 from sensecert.certification.verify import faults_in
 from sensecert.deadline import Stop
 from sensecert.errors import InvalidRequestError, SensorError
+from sensecert.images import decoding, frames
 from sensecert.pipeline.load import load_pipeline
 from sensecert.request import Request
 from sensecert.results import Reason
 from sensecert.sampling.votes import Votes
 from sensecert_reasoning import timing
-from tests.pipelines import SIGMA, at, halfspace, save_manifest, save_model
+from tests.pipelines import SIGMA, at, halfspace, save_manifest, save_model, street
 from tests.server.certification.test_certify import assert_within_alpha
 from tests.server.certification.test_deadlines import clock  # noqa: F401
 from tests.server.certification.test_pools import GROUPS, zoo
+from tests.server.images.files import saved
 
 
 class HalfSpace:
@@ -110,6 +113,20 @@ def test_time_goes_first_to_the_verdicts_that_can_be_settled(plane, clock):  # n
     inputs = [at(SIGMA)] * 12 + [at(1.7 * SIGMA)] * 8
     found = certify_batch(plane, HalfSpace(20), inputs, Request(radius=SIGMA), Stop(20 * 4000))
     assert all(c.certified for c in found[12:])
+
+
+def test_a_file_is_not_decoded_in_its_first_regions_share_of_the_time(tmp_path, clock, monkeypatch):  # noqa: F811
+    def slowly(content, target, stop, boxes):
+        clock.now += min(200_000, stop.remaining)
+        stop.check()
+        return decoding.decode_image(content, target, Stop(), boxes)
+
+    monkeypatch.setattr(frames, "decode_image", slowly)
+    crops = regions(saved(Image.new("RGB", (6, 4), "red")), [(0, 0, 6, 4)] * 8 + [(0, 0, 7, 4)])
+    with Certifier(street(tmp_path, input_range=[0, 9]), workers=1) as certifier:
+        *found, outside = certifier.certify_batch(crops, timeout=900_000, samples=100)
+    assert [c.mask.shares() for c in found] == [{"road": 1.0}] * 8
+    assert "leaves the 6 x 4" in str(outside)
 
 
 def test_inputs_that_get_no_draws_are_reasoned_about_once(tmp_path, clock):  # noqa: F811

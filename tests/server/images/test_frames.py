@@ -1,14 +1,17 @@
 """Frames, Pillow images and regions give the tensor of their PNG file, under every framing."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
 from sensecert import Frame, regions
-from sensecert.errors import InvalidRequestError
+from sensecert.deadline import Stop
+from sensecert.errors import InvalidRequestError, StoppedError
 from sensecert.images import decoding, frames
 from sensecert.images.framing import Framing
-from sensecert.inputs import InputSpec, read_input
+from sensecert.inputs import InputSpec, read_batch, read_input
 from tests.server.images.files import saved
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (37, 50, 3), np.uint8)
@@ -59,6 +62,39 @@ def test_a_file_is_decoded_once_for_as_many_regions_as_are_kept(monkeypatch):
     monkeypatch.setattr(decoding, "CHEAP_PIXELS", 0)
     assert np.array_equal(list(map(tensor, regions(saved(PICTURE), BOXES))), expected)
     assert len(calls) == 3
+
+
+def test_a_batch_keeps_no_pixels_of_the_files_that_it_has_finished():
+    spec = InputSpec((3, 300, 300), (0, 1))
+    batch = [each for _ in range(10) for each in regions(saved(PICTURE), BOXES[:2])]
+    spec.decode(saved(PICTURE))
+    tracemalloc.start()
+    try:
+        for each in batch:
+            spec.decode(each)
+        assert tracemalloc.get_traced_memory()[0] < 3 * 300 * 300
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("form", ["frame", "region", "named"])
+def test_a_source_may_read_each_frame_of_a_batch_into_one_array(form):
+    frame, spec = Frame(np.zeros((4, 4), np.uint8), "grey"), InputSpec((2, 2), (0, 255))
+    given = {"frame": frame, "region": regions(frame, [(1, 1, 3, 3)])[0], "named": {"a": frame}}[form]
+    spec = InputSpec.joining({"a": spec}) if form == "named" else spec
+
+    def camera():
+        for level in (10, 20, 30):
+            frame.pixels[:] = level
+            yield given
+
+    assert [spec.decode(each).mean() for each in read_batch(camera()).usable] == [10, 20, 30]
+
+
+def test_the_regions_of_a_frame_are_not_resized_past_the_deadline():
+    (region,) = regions(Frame(np.asarray(PICTURE), "rgb"), BOXES[:1])
+    with pytest.raises(StoppedError):
+        InputSpec((3, 8, 8), (0, 1)).decode(region, Stop(0))
 
 
 def test_a_crop_keeps_the_centre_as_each_library_rounds_it():
