@@ -1,1 +1,5 @@
-"""`python -m benchmarks` times every feature; docs/results.md has the method and the figures."""
+"""The measurements behind docs/results.md.
+
+`python -m benchmarks` runs the timings in suite/. A study that needs its own arguments or hardware is a
+script in this folder, such as `python -m benchmarks.falsify`.
+"""

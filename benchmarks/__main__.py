@@ -3,7 +3,7 @@ from pathlib import Path
 
 import click
 
-from benchmarks import latency, load, reasoning, sampling, soft, soft_rules, threats, worlds
+from benchmarks.suite import latency, load, reasoning, sampling, soft, soft_rules, threats, worlds
 from benchmarks.workloads import WORKLOADS
 
 PARTS = [*WORKLOADS, "interfaces", "latency", "load", "reasoning", "soft", "soft-rules", "threats", "worlds"]

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from benchmarks.reasoning import chain
+from benchmarks.suite.reasoning import chain
 from sensecert_reasoning import Box, MarkovNetwork, RulesError, exactly_one, parse_rules
 from tests.reasoning.brute_force import random_problem
 

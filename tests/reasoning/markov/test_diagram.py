@@ -3,7 +3,7 @@ from random import Random
 
 import pytest
 
-from benchmarks.reasoning import hierarchy, lexicon
+from benchmarks.suite.reasoning import hierarchy, lexicon
 from sensecert_reasoning import MarkovNetwork, TooLargeError, parse_rules
 from sensecert_reasoning.markov.compile.diagram import compile_diagram
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.special import expit
 
-from benchmarks.reasoning import chain, hierarchy, lexicon, random_box, signs
+from benchmarks.suite.reasoning import chain, hierarchy, lexicon, random_box, signs
 from sensecert_reasoning import Box, MarkovNetwork, parse_rules
 from tests.reasoning.brute_force import Problem
 

@@ -3,7 +3,7 @@ from decimal import Decimal
 import numpy as np
 import pytest
 
-from benchmarks.reasoning import chain, hierarchy, pyagrum_marginal, random_box, signs
+from benchmarks.suite.reasoning import chain, hierarchy, pyagrum_marginal, random_box, signs
 from sensecert_reasoning import Box
 
 ATTRIBUTES = np.random.default_rng(0).random((8, 9)) < 0.3

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from scipy.special import expit
 
-from benchmarks.soft_rules import softened
+from benchmarks.suite.soft_rules import softened
 from sensecert.pipeline.load import load_pipeline
 from sensecert_reasoning import Box, PartialAttack
 from sensecert_reasoning.markov.bounds import corners, screen, sweep

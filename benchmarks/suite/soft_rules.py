@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.latency import signs
 from benchmarks.measuring import table
+from benchmarks.suite.latency import signs
 from sensecert import Certifier, Threat
 from sensecert.pipeline.load import BUNDLED
 from sensecert_reasoning import Box, MarkovNetwork, parse_rules

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.latency import PIPELINE, signs
 from benchmarks.measuring import table
+from benchmarks.suite.latency import PIPELINE, signs
 from sensecert import Certifier, Threat
 
 THREATS = {
