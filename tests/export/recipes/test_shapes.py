@@ -19,7 +19,7 @@ from sensecert_export.recipes.shapes.network import OFFSETS, ModuleNetwork
 from sensecert_export.recipes.shapes.programs import MAX_MODULES, Program
 from sensecert_export.tiles.training import cut
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 COLOURS = ("red", "green", "blue")
 RELATIONS = {"above": (-1, 0), "left_of": (0, -1), "right_of": (0, 1)}
 TAUGHT = [
