@@ -46,12 +46,6 @@ def server(tmp_path_factory):
 
 
 @pytest.fixture
-def client(server):
-    with Client(server.address) as client:
-        yield client
-
-
-@pytest.fixture
 def channel(server):
     with grpc.insecure_channel(server.address) as channel:
         yield channel

@@ -3,14 +3,12 @@
 import asyncio
 import threading
 import time
-from contextlib import ExitStack
-from dataclasses import replace
 
 import grpc
 import numpy as np
 import pytest
 
-from sensecert import AsyncClient, Certifier, Client
+from sensecert import AsyncClient, Certifier
 from sensecert.deadline import Stop
 from sensecert.errors import InvalidRequestError, SensorError, StaleFrameError, UnknownPipelineError
 from sensecert.pipeline.load import load_pipeline
@@ -35,26 +33,9 @@ def folders(tmp_path_factory):
     return halfspace(root / "plane", input_range=[-5, 5]), save_manifest(root / "roots", [sensor], atoms)
 
 
-@pytest.fixture(scope="module", params=["one server", "two servers"])
-def server(request, folders):
-    with ExitStack() as stack:
-        settings = ServerSettings(folders, port=0, metrics_port=0)
-        if request.param == "two servers":
-            sensors = stack.enter_context(Server(replace(settings, role="sensor")))
-            settings = replace(settings, role="reasoning", sensors=sensors.address)
-        yield stack.enter_context(Server(settings))
-
-
 @pytest.fixture
-def client(server):
-    with Client(server.address) as client:
-        yield client
-
-
-@pytest.fixture
-def stub(server):
-    with grpc.insecure_channel(server.address) as channel:
-        yield ReasoningServiceStub(channel)
+def stub(channel):
+    return ReasoningServiceStub(channel)
 
 
 def told(outcomes):

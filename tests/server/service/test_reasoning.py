@@ -1,15 +1,13 @@
 """The reasoning service over real gRPC, with its sensors in the same server and in another."""
 
 import asyncio
-from contextlib import ExitStack
-from dataclasses import replace
 
 import grpc
 import numpy as np
 import pytest
 from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoReflectionDescriptorDatabase
 
-from sensecert import AsyncClient, Certifier, Client, Threat
+from sensecert import AsyncClient, Certifier, Threat
 from sensecert.errors import InvalidRequestError, SetupError, UnknownPipelineError
 from sensecert.rpc import wire
 from sensecert.service.server import Server
@@ -36,28 +34,6 @@ def folders(tmp_path_factory):
         signs(root / "signs", one_file=False),
         save_manifest(root / "large", [sensor], ["r", "g", "b"], LARGE, input_range=[0, 1]),
     )
-
-
-@pytest.fixture(scope="module", params=["one server", "two servers"])
-def server(request, folders):
-    with ExitStack() as stack:
-        settings = ServerSettings(folders, port=0, metrics_port=0)
-        if request.param == "two servers":
-            sensors = stack.enter_context(Server(replace(settings, role="sensor")))
-            settings = replace(settings, role="reasoning", sensors=sensors.address)
-        yield stack.enter_context(Server(settings))
-
-
-@pytest.fixture
-def client(server):
-    with Client(server.address) as client:
-        yield client
-
-
-@pytest.fixture
-def channel(server):
-    with grpc.insecure_channel(server.address) as channel:
-        yield channel
 
 
 def test_a_certificate_is_sound_and_complete(client):
