@@ -8,22 +8,12 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from sensecert_reasoning.arrays import Bools, Floats, Ints
-from sensecert_reasoning.markov.compile.diagram import Packed, reordered
+from sensecert_reasoning.markov.compile.diagram import Edges, Packed, reordered
 from sensecert_reasoning.markov.network import MarkovNetwork
 from sensecert_reasoning.timing import checking
 from sensecert_reasoning.worlds.graph import Graph, runs
 
 NO_PART = -1
-
-
-class _Layer(NamedTuple):
-    """A layer of the diagram: its atoms' indices, and its edges [edges] in order of source."""
-
-    atoms: Ints
-    source: Ints
-    choice: Ints
-    target: Ints
-    penalty: Floats
 
 
 class _Table(NamedTuple):
@@ -96,9 +86,8 @@ def _stages(network: MarkovNetwork, part_of: Ints) -> list[_Table]:
     """The search is quickest and tightest with each part's stages together, so it may compile again."""
 
     def cut(diagram: Packed) -> list[_Table]:
-        return [
-            each for table in _joined(_layers(diagram, network.index)) for each in _by_part(table, part_of)
-        ]
+        layers = map(Edges.by_source, diagram.edges(network.index))
+        return [each for table in _joined(layers) for each in _by_part(table, part_of)]
 
     tables, order = cut(network.compiled.diagram), network.compiled.diagram.order
     visits = [part for part, _ in groupby(part_of[table.atoms].max() for table in tables) if part != NO_PART]
@@ -117,17 +106,9 @@ def _gathered(order: Sequence[str], part: Mapping[str, int]) -> tuple[str, ...]:
     return tuple(name for names in together.values() for name in names)
 
 
-def _layers(diagram: Packed, index: Mapping[str, int]) -> Iterator[_Layer]:
-    order = map(index.__getitem__, diagram.order)
-    for atoms, edges in diagram.layers:
-        edges = edges[edges[:, 0].argsort(kind="stable")]
-        source, choice, target = edges[:, :3].T.astype(np.intp)
-        yield _Layer(np.fromiter(order, np.intp, atoms), source, choice, target, edges[:, 3])
-
-
-def _joined(layers: Iterable[_Layer]) -> Iterator[_Table]:
+def _joined(layers: Iterable[Edges]) -> Iterator[_Table]:
     """Joins layers wherever that adds no rows, as when one of them follows from the other."""
-    run: list[tuple[_Layer, Ints, Ints]] = []  # a layer, and each row's edge there and its row before
+    run: list[tuple[Edges, Ints, Ints]] = []  # a layer, and each row's edge there and its row before
     ends = np.zeros(1, dtype=np.intp)
     for layer in checking(layers):
         first = np.searchsorted(layer.source, np.arange(layer.source[-1] + 2))
@@ -140,7 +121,7 @@ def _joined(layers: Iterable[_Layer]) -> Iterator[_Table]:
     yield _table(run)
 
 
-def _table(run: Sequence[tuple[_Layer, Ints, Ints]]) -> _Table:
+def _table(run: Sequence[tuple[Edges, Ints, Ints]]) -> _Table:
     last, edge, _ = run[-1]
     target, penalty, row = last.target[edge], np.zeros(len(edge)), np.arange(len(edge))
     true = []

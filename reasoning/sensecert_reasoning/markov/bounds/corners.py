@@ -8,8 +8,8 @@ import numpy as np
 from sensecert_reasoning.arrays import Bools, Floats, Ints
 from sensecert_reasoning.markov.bounds.directions import Directions
 from sensecert_reasoning.markov.bounds.sweep import Least, Sweep, free_in
-from sensecert_reasoning.markov.bounds.tables import MAX_ATOMS, MAX_CELLS, Edges, Tables, edges_of
-from sensecert_reasoning.markov.compile.diagram import Packed
+from sensecert_reasoning.markov.bounds.tables import MAX_ATOMS, MAX_CELLS, Tables, edges_within
+from sensecert_reasoning.markov.compile.diagram import Edges, Packed
 from sensecert_reasoning.markov.oracle import Event
 
 # Fewer atoms than this are swept faster with the others than apart.
@@ -55,8 +55,8 @@ class Corners:
         """None if the diagram is too large, or every event is impossible."""
         if len(atoms) > MAX_ATOMS or len(events) * sum(len(e) for _, e in diagram.layers) > 4 * MAX_CELLS:
             return None
-        layers = edges_of(diagram, atoms)
-        if (tables := Tables.of(layers, [layer.within(events) for layer in layers], sensed)) is None:
+        layers = list(diagram.edges({name: at for at, name in enumerate(atoms)}))
+        if (tables := Tables.of(layers, [edges_within(layer, events) for layer in layers], sensed)) is None:
             return None
         asked = np.flatnonzero([np.isin(layer.atoms, [e.atom for e in events]).any() for layer in layers])
         cuts = [cut for cut, layer in enumerate(layers) if layer.source.max() == 1]

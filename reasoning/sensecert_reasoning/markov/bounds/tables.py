@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 
 from sensecert_reasoning.arrays import EPSILON, Bools, Floats, Ints
 from sensecert_reasoning.markov.bounds.directions import Directions
-from sensecert_reasoning.markov.compile.diagram import Packed
+from sensecert_reasoning.markov.compile.diagram import Edges
 from sensecert_reasoning.markov.oracle import Event
 from sensecert_reasoning.timing import checking
 
@@ -31,31 +31,11 @@ def tiny(kind: Kind) -> Any:
     return np.finfo(kind).tiny * 1e108
 
 
-class Edges(NamedTuple):
-    """One layer. Its `atoms` are numbered as in `Event`, and the other fields have shape [edges]."""
-
-    atoms: Ints
-    source: Ints
-    choice: Ints
-    target: Ints
-    penalty: Floats
-
-    def within(self, events: Sequence[Event]) -> Bools:
-        """Which edges [events, edges] do not contradict each event."""
-        atoms, values = np.transpose(events)[..., None]
-        made_true = np.append(self.atoms, -1)[self.choice]
-        return np.asarray(~np.isin(atoms, self.atoms) | ((made_true == atoms) == values))
-
-
-def edges_of(diagram: Packed, atoms: Sequence[str]) -> list[Edges]:
-    index = {name: at for at, name in enumerate(atoms)}
-    order = np.array([index[name] for name in diagram.order])
-    each = np.split(order, np.cumsum([size for size, _ in diagram.layers])[:-1])
-    layers = []
-    for own, (_, edges) in zip(each, diagram.layers, strict=True):
-        source, choice, target = edges[:, :3].T.astype(np.intp)
-        layers.append(Edges(own, source, choice, target, edges[:, 3]))
-    return layers
+def edges_within(layer: Edges, events: Sequence[Event]) -> Bools:
+    """Which edges [events, edges] do not contradict each event."""
+    atoms, values = np.transpose(events)[..., None]
+    made_true = np.append(layer.atoms, -1)[layer.choice]
+    return np.asarray(~np.isin(atoms, layer.atoms) | ((made_true == atoms) == values))
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,13 +4,13 @@ A layer assigns one atom, or a run of mutually exclusive ones. Partial worlds th
 the rules share a state, so the diagram is narrow where hard rules leave few worlds and where few rules cross.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from sensecert_reasoning.arrays import Floats
+from sensecert_reasoning.arrays import Floats, Ints
 from sensecert_reasoning.errors import Place, TooLargeError, excerpt, require_at_most
 from sensecert_reasoning.language.rules import Rule
 from sensecert_reasoning.markov.compile.conflict import contradiction, forced_conflict
@@ -32,11 +32,33 @@ class Diagram:
         return Packed(self.order, [(layer.atoms, np.array(layer.edges)) for layer in self.layers])
 
 
+class Edges(NamedTuple):
+    """One layer, as the indices of its `atoms` and as arrays of the shape [edges]."""
+
+    atoms: Ints
+    source: Ints
+    choice: Ints
+    target: Ints
+    penalty: Floats
+
+    def by_source(self) -> "Edges":
+        order = self.source.argsort(kind="stable")
+        return Edges(
+            self.atoms, self.source[order], self.choice[order], self.target[order], self.penalty[order]
+        )
+
+
 class Packed(NamedTuple):
     """A diagram that takes less room: each layer is its number of atoms, and its edges [edges, 4]."""
 
     order: tuple[str, ...]
     layers: list[tuple[int, Floats]]
+
+    def edges(self, index: Mapping[str, int]) -> Iterator[Edges]:
+        order = map(index.__getitem__, self.order)
+        for atoms, edges in self.layers:
+            source, choice, target = edges[:, :3].T.astype(np.intp)
+            yield Edges(np.fromiter(order, np.intp, atoms), source, choice, target, edges[:, 3])
 
 
 def compile_diagram(rules: Sequence[Rule], atoms: Sequence[str], source: str) -> Diagram:
