@@ -9,6 +9,7 @@ from sensecert_reasoning.errors import Place, RulesError, TooLargeError, suggest
 from sensecert_reasoning.language import tallies, terms
 from sensecert_reasoning.language.canonical import is_number, join_atom
 from sensecert_reasoning.language.database import Database, Row, capped_product
+from sensecert_reasoning.language.settling import Ground, connect
 from sensecert_reasoning.language.syntax import (
     Aggregate,
     Application,
@@ -39,7 +40,6 @@ MAX_NAME_CHARACTERS = 50_000_000
 # Joins nest, and a rule with more closed conditions than this has the rest tested instead.
 _MAX_JOINS = 8
 
-Ground = Sentence | bool
 _Instance = Callable[[Binding], Ground]
 
 
@@ -165,10 +165,10 @@ class Grounder:
                 return terms.comparison(sentence)
             case Connective(op, operands, place):
                 children = [self._compile(operand) for operand in operands]
-                return lambda binding: _fold(op, (child(binding) for child in children), place)
+                return lambda binding: connect(op, (child(binding) for child in children), place)
             case Quantifier():
                 body, each = self._compile(sentence.body), self._assignments(sentence.variables)
-                return lambda binding: _fold(sentence.op, map(body, each(binding)), sentence.place)
+                return lambda binding: connect(sentence.op, map(body, each(binding)), sentence.place)
             case Tally():
                 return lambda _: sentence
 
@@ -302,42 +302,3 @@ def _broken(statement: Statement, binding: Binding) -> RulesError:
         f"{statement.place}: found a hard rule that no world satisfies with this evidence and these domains"
         f"{values and ', at '}{values}; correct them or give the rule a weight"
     )
-
-
-def _fold(op: Op, operands: Iterator[Ground], place: Place) -> Ground:
-    """A connective with its settled operands removed, by identities that hold in Lukasiewicz logic too.
-
-    Operands are drawn from the left and only while they matter, so that a test can protect a division.
-    """
-    if op is Op.NOT:
-        return _negate(next(operands), place)
-    if op is Op.AND or op is Op.OR:
-        deciding, kept = op is Op.OR, []
-        for operand in operands:
-            if not isinstance(operand, bool):
-                kept.append(operand)
-            elif operand is deciding:
-                return deciding
-        return Connective(op, tuple(kept), place) if len(kept) > 1 else kept[0] if kept else not deciding
-    if op is Op.IMPLIES or op is Op.IFF:
-        left = next(operands)
-        if left is False and op is Op.IMPLIES:
-            return True
-        right = next(operands)
-        if isinstance(left, bool):
-            return right if left else _negate(right, place)
-        if isinstance(right, bool):
-            return (op is Op.IMPLIES or left) if right else _negate(left, place)
-        return Connective(op, (left, right), place)
-    return _fold_count(op, list(operands), place)
-
-
-def _fold_count(op: Op, operands: list[Ground], place: Place) -> Ground:
-    unsettled = tuple(operand for operand in operands if not isinstance(operand, bool))
-    if held := sum(operand is True for operand in operands):
-        return held == 1 and _fold(Op.AND, (_negate(operand, place) for operand in unsettled), place)
-    return Connective(op, unsettled, place) if unsettled else op is Op.AT_MOST_ONE
-
-
-def _negate(operand: Ground, place: Place) -> Ground:
-    return not operand if isinstance(operand, bool) else Connective(Op.NOT, (operand,), place)
