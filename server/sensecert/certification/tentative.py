@@ -36,7 +36,7 @@ def label_of_clean(pipeline: Pipeline, votes: Votes) -> str:
 def largest_radius(pipeline: Pipeline, request: Request) -> float:
     """From unanimous votes: for one world, or for the most favoured of the first few classes."""
     if pipeline.pixels:
-        return of_pixels.largest_radius(pipeline, pipeline.pixels, request)
+        return of_pixels.ceiling(pipeline, pipeline.pixels, request)
     if pipeline.decides_by_world:
         return of_worlds.ceiling(pipeline, request)
     labels = range(min(len(pipeline.classes), CLASSES_TRIED))

@@ -21,7 +21,7 @@ from sensecert.pipeline.deciding import Deciding
 from sensecert.pipeline.levels import describe_levels
 from sensecert.pipeline.manifest import TRUST_KEYS, Manifest, check_table
 from sensecert.pipeline.masking import Masking, read_masking
-from sensecert.pipeline.pixels import Pixels, read_pixels
+from sensecert.pipeline.pixels import Pixels, pixels_of
 from sensecert.pipeline.sensors import Sensor, read_sensors
 from sensecert.pipeline.windows import overlapping
 from sensecert.results import InputInfo, InputRadius, PipelineInfo, SensorInfo
@@ -232,7 +232,7 @@ def load_pipeline(location: str | Path, *, masks: bool = False) -> Pipeline:
                 )
         if manifest.decide == "pixel":
             ground = reasoner.rules if isinstance(reasoner, MarkovNetwork) else ()
-            pixels = read_pixels(manifest, spec, pipeline.classes, ground, pipeline.info.levels)
+            pixels = pixels_of(manifest, spec, pipeline.classes, ground, pipeline.info.levels)
             pipeline = replace(pipeline, pixels=pixels)
     if not masks:
         pipeline.require_one_label("this command")

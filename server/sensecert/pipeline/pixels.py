@@ -44,7 +44,7 @@ class Pixels:
         return min(MAX_MAPS, MAX_MAP_BYTES // self.count)
 
 
-def read_pixels(
+def pixels_of(
     manifest: Manifest,
     spec: InputSpec,
     classes: Sequence[str],

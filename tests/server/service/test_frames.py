@@ -8,7 +8,7 @@ import grpc
 import numpy as np
 import pytest
 
-from sensecert import AsyncClient, Certifier
+from sensecert import AsyncClient, Certifier, Client
 from sensecert.deadline import Stop
 from sensecert.errors import InvalidRequestError, SensorError, StaleFrameError, UnknownPipelineError
 from sensecert.pipeline.load import load_pipeline

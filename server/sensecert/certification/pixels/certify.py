@@ -58,9 +58,9 @@ def samples_for(request: Request) -> int:
     return MASK_SAMPLES if isinstance(request.samples, Usual) else request.samples
 
 
-def largest_radius(pipeline: Pipeline, pixels: Pixels, request: Request) -> float:
-    """From unanimous votes."""
-    return _ceiling(pipeline, samples_for(request) - CHOOSING, request.alpha / pixels.count)
+def ceiling(pipeline: Pipeline, pixels: Pixels, request: Request) -> float:
+    """The radius that unanimous votes would prove for every pixel."""
+    return _unanimous_radius(pipeline, samples_for(request) - CHOOSING, request.alpha / pixels.count)
 
 
 def _refuse_the_inapplicable(pipeline: Pipeline, request: Request) -> None:
@@ -95,20 +95,20 @@ def _fewest(rate: float, level: float) -> float:
     return math.floor(math.log(level) / math.log(rate)) + 1 if rate < 1 else math.inf
 
 
-def _ceiling(pipeline: Pipeline, draws: int, level: float) -> float:
+def _unanimous_radius(pipeline: Pipeline, draws: int, level: float) -> float:
     return max(pipeline.smoothing.ceiling(draws, level), 0.0) if draws > 0 else 0.0
 
 
 def _abstention(draws: Draws, tested: int, rate: float, level: float) -> Abstention:
     if draws.out_of_time:
         return Abstention(Reason.DEADLINE, "the deadline passed before any pixel was proved", 0.0, None)
-    ceiling, needed = _ceiling(draws.pipeline, tested, level), _fewest(rate, level) + CHOOSING
+    largest, needed = _unanimous_radius(draws.pipeline, tested, level), _fewest(rate, level) + CHOOSING
     if tested + CHOOSING >= needed:
         return Abstention(
-            Reason.TOO_CLOSE, "no pixel's votes are steady enough for this radius", ceiling, None
+            Reason.TOO_CLOSE, "no pixel's votes are steady enough for this radius", largest, None
         )
     advice = f"it needs at least {needed:,}" if needed <= MAX_SAMPLES else "ask for a smaller one"
     message = f"too few samples to prove this radius for any pixel; {advice}"
     return Abstention(
-        Reason.TOO_FEW_SAMPLES, message, ceiling, int(needed) if needed <= MAX_SAMPLES else None
+        Reason.TOO_FEW_SAMPLES, message, largest, int(needed) if needed <= MAX_SAMPLES else None
     )

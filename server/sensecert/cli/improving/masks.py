@@ -15,7 +15,7 @@ APPLICABLE = {"data", "rules", "levels", "out", "shape", "augment", "ignore", "s
 APPLICABLE |= {"sigma", "loss", "steps", "batch", "draws", "optimiser", "learning_rate"}
 
 
-def train_on_masks(
+def train_for_segmenting(
     path: Path,
     spec: "InputSpec | None",
     rules: Path | None,

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from sensecert.cli import options, report
-from sensecert.cli.improving.masks import train_on_masks
+from sensecert.cli.improving.masks import train_for_segmenting
 from sensecert.cli.improving.pytorch import NETWORKS, OPTIMISERS, SEED, finishing_options, using_pytorch
 from sensecert.cli.options import COUNT, PATH
 from sensecert.errors import InvalidRequestError, as_invalid_request
@@ -161,7 +161,7 @@ def train(data: Path, rules: Path | None, out: Path, class_map: dict[str, str] |
         )
         spec = given["shape"] and InputSpec(given["shape"], (0.0, 1.0))
         if holds_masks(data):
-            train_on_masks(data, spec, rules, training, out, given)
+            train_for_segmenting(data, spec, rules, training, out, given)
             return
         options.refuse(["ignore"], "goes with masks, and DATA has none")
         load = partial(load_dataset, data, spec, rename=class_map)
