@@ -196,7 +196,7 @@ class CompiledRules:
         return low.clip(-limit, limit), high.clip(-limit, limit), horizon
 
     def _horizon(self, ends: Floats) -> Floats:
-        """For weights [ends, ..., n]."""
+        """A size that no finite lead can reach, for the weights [ends, ..., n]."""
         sizes = np.abs(ends)
         finite = np.where(sizes < HUGE, sizes, 0.0).max(axis=0).sum(axis=-1)
         return np.asarray((finite + self.soft_total + self.oracle.entropy) * 1.001 + 50)

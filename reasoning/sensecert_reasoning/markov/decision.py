@@ -122,7 +122,7 @@ class Decision(Decider):
         return self._model.shortlist([lead], self._budget, boxes, choices)
 
     def _directions(self, label: int) -> Directions:
-        """Those on which the leads over all rivals agree."""
+        """The directions on which the leads over all rivals agree."""
         needs_low, needs_high = self._sides(label)
         return Directions(~needs_high, ~needs_low)
 

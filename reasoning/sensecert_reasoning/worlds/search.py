@@ -34,7 +34,7 @@ class Nearest(NamedTuple):
 
 
 def nearest_rival(contest: Contest, pieces: Sequence[Piece], replaced: int) -> Nearest:
-    """Any `replaced` parts may be wholly replaced, at no cost."""
+    """The nearest rival, if any `replaced` parts may be wholly replaced at no cost."""
     likeliest, its_cost, aim = _likeliest(contest, pieces)
     if not its_cost:
         return Nearest(0.0, likeliest, ())

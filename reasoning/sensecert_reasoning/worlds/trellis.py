@@ -49,7 +49,7 @@ class Trellis:
         self.true = csr_array((np.ones(len(row)), (row, atom)), shape=(len(source), len(self.part_of)))
         """[rows, atoms]: 1 where the row makes the atom true."""
         self.atoms = [table.atoms for table in tables]
-        """Those that each stage assigns."""
+        """The atoms that each stage assigns."""
         self.part = np.array([self.part_of[table.atoms].max() for table in tables])
         """The part that each stage reads."""
         self.reading, _ = self.patterns(np.arange(len(source)), np.arange(len(network.sensed)))

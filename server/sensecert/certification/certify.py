@@ -80,7 +80,7 @@ def claim_for(pipeline: Pipeline, request: Request) -> Claim[Any]:
 
 
 def _plan(pipeline: Pipeline, request: Request, stop: Stop, share: float) -> Plan:
-    """The last few are kept, but none with a query, whose compiled rules have a cache of their own."""
+    """The request's plan. The last few are kept, unless they have a query, which has its own cache."""
     has_deadline, split = stop.remaining is not None, None
     plan: Plan | None = pipeline.plans.get(key := (request, has_deadline, share))
     if plan:

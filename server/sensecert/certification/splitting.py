@@ -1,4 +1,4 @@
-"""How alpha is shared among the ends of all intervals, with no pilot to say which of them will matter.
+"""How alpha is shared among the ends of all intervals, before any vote shows which of them will matter.
 
 An outcome of probability p may have the level `share * p` for its lower end. A sensor's outcomes add up to 1,
 so it pays that share once, however many classes it has, and nearly all of it serves the class that leads.
@@ -41,7 +41,7 @@ class Split:
         return Split(self.fixed * share, self.weighted * share, self.soft, self.least * share)
 
     def __add__(self, other: "Split") -> "Split":
-        """With more alpha, for the sake of other claims than the label."""
+        """This split with more alpha added, for the sake of other claims than the label."""
         return Split(self.fixed + other.fixed, self.weighted + other.weighted, self.soft, self.least)
 
     @property

@@ -34,7 +34,7 @@ def label_of_clean(pipeline: Pipeline, votes: Votes) -> str:
 
 
 def largest_radius(pipeline: Pipeline, request: Request) -> float:
-    """From unanimous votes: for one world, or for the most favoured of the first few classes."""
+    """The radius that unanimous votes would prove, for a mask, a world or the best of the first classes."""
     if pipeline.pixels:
         return of_pixels.ceiling(pipeline, pipeline.pixels, request)
     if pipeline.decides_by_world:

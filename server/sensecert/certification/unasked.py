@@ -17,7 +17,7 @@ def abstain(draws: Draws, request: Request) -> Certificate:
 
 
 def faults(c: Certificate) -> list[str]:
-    """It has no evidence, so it must claim nothing."""
+    """The faults of such an abstention. It has no evidence, so it must claim nothing."""
     claims = [c.label is not None, c.leader, c.certified, c.radius, c.answer is not None, c.levels]
     claims += [c.marginal, c.marginal_at_radius, c.explanation, *(each.radius for each in c.radii)]
     if c.abstention != _LATE or any([*claims, c.readings, c.pools, c.balls]):

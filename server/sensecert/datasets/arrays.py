@@ -21,7 +21,7 @@ IDX_IMAGES = "*images?idx3?ubyte*"
 
 
 def read_npz(path: Path, named: Collection[str] = (), *, labelled: bool = True) -> Source:
-    """It has an array for each of the `named` inputs, if any. Unless `labelled`, every label is 0."""
+    """The file has an array for each `named` input, if any. Unless `labelled`, every label is 0."""
     if not zipfile.is_zipfile(path):
         raise DatasetError(f"{path}: this is not a whole .npz file")
     with blaming(path, ValueError, EOFError, zipfile.BadZipFile, zlib.error), np.load(path) as file:

@@ -28,7 +28,7 @@ class Record:
 
 
 def name_of(threat: Threat) -> str:
-    """Such as "sticker 5" or "gain 0.7,1.4", as on the command line."""
+    """A name such as "sticker 5" or "gain 0.7,1.4", as on the command line."""
     if not threat.edit:
         return "L2 radius"
     return f"{threat.edit} {','.join(map(exact, threat.gain or [getattr(threat, threat.edit)]))}"

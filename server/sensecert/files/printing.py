@@ -34,7 +34,7 @@ def round_down(value: float, places: int = 4) -> str:
 
 
 def round_up(value: float, places: int = 4) -> str:
-    """For an upper bound, which must still be one when printed."""
+    """Print an upper bound so that it is still one."""
     return _round(value, places, ROUND_CEILING)
 
 

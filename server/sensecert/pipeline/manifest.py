@@ -149,7 +149,7 @@ class Manifest(Table):
 
     @cached_property
     def sigmas(self) -> dict[str, float]:
-        """Of the named inputs, in order of name."""
+        """The sigma of each named input, in order of name."""
         return {name: self.inputs[name].sigma or self.sigma or 0 for name in sorted(self.inputs)}
 
     @property

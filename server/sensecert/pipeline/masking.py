@@ -102,7 +102,7 @@ class Masking:
         return max(MAX_VOTES // len(self.choices), 1)
 
     def masks(self, size: int) -> Masks:
-        """For a sticker of `size` pixels a side. They depend on nothing else, and their cover is checked."""
+        """The masks for a sticker of `size` pixels a side, checked to cover it. Nothing else affects them."""
         shape = self.spec.shape
         height, width = (shape[axis] for axis in self.spec.image_axes("sticker"))
         if not 1 <= size <= min(height, width):

@@ -51,7 +51,7 @@ def pixels_of(
     rules: Iterable[Rule],
     levels: Sequence[LevelInfo],
 ) -> Pixels:
-    """Whatever would have no effect on a mask is refused, so that nobody relies on it."""
+    """A segmenter's labels. A key that would have no effect is refused, so that nobody relies on it."""
     sensor, *others = manifest.sensors
     if idle := (manifest.model_fields_set - _KEYS) | (sensor.model_fields_set - _SENSOR_KEYS):
         raise PipelineError(f'{min(idle)}: this key does not go with decide = "pixel"')

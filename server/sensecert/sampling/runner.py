@@ -42,7 +42,7 @@ class Network:
 
     @property
     def sensors(self) -> Sequence[Sensor]:
-        """Those of its first tile."""
+        """The sensors of its first tile."""
         return self.tiling.tiles[0]
 
     @property

@@ -60,7 +60,7 @@ class Ratio:
 
     @property
     def lead(self) -> Lead:
-        """The same as a sweep sees it. A ratio and its inverse share their tables."""
+        """This ratio as a sweep takes it. A ratio and its inverse share their tables."""
         events = tuple(sorted((self.top, self.bottom)))
         return Lead(events, events.index(self.top), self.directions)
 

@@ -32,7 +32,7 @@ class AddendLists:
         self._lists: dict[tuple[Addend, int], Addends] = {}
 
     def cut(self, addends: Addends, end: int) -> tuple[list[Addend], Addends]:
-        """Those that have an atom before position `end`, and the rest."""
+        """The addends that have an atom before position `end`, and the rest."""
         before = []
         while addends.rest is not None and self._first[addends.head[0]] < end:
             before.append(addends.head)

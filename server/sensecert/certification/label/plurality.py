@@ -32,7 +32,10 @@ ROUNDING = 1e-10  # of a marginal, relative
 
 
 def proof_of(choice: Choice, evidence: Evidence, *, thorough: bool) -> LabelProof:
-    """Against an attacker who moves the input. Unless `thorough`, a class of several atoms proves less."""
+    """The proof against an attacker who moves the input.
+
+    Unless it is `thorough`, it proves less for a class of several atoms.
+    """
     if not evidence.votes.draws or choice.owners is None:
         return LabelProof(choice, evidence)
     kind = _OfAtoms if len(choice.owners) == len(choice.names) else _OfPools

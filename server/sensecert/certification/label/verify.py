@@ -40,7 +40,7 @@ def unproved(c: Certificate, pipeline: Pipeline, evidence: Evidence) -> Iterator
 
 
 def _unproved_marginals(c: Certificate, proof: LabelProof) -> Iterator[str]:
-    """They may be wider than the counts prove, but not tighter."""
+    """Stored marginals may be wider than the counts prove, but not tighter."""
     for stated, proved in zip(
         (c.marginal, c.marginal_at_radius), proof.marginals([0, c.radius]), strict=True
     ):

@@ -120,7 +120,7 @@ class _Cover:
         return fresh
 
     def _fewest_balls(self) -> int:
-        """With balls of the radius sigma, near which a unit of length takes the fewest draws."""
+        """About how many balls of the radius sigma cover the path. That size takes the fewest draws."""
         if not (count := self.path.rough_length() / (2 * self.draws.pipeline.sigma)) <= MAX_BALLS:
             raise _RefusedError(f"the edits need about {count:,.0f} balls, and the limit is {MAX_BALLS:,}")
         return math.ceil(count) + len(self.path.stretches) + SCOUTS
@@ -215,7 +215,7 @@ class _Search:
             )
 
     def _round(self, slots: list[Slot]) -> list[Slot]:
-        """The first few of them, and at least one."""
+        """The first few slots, as many as one round allows, and at least one."""
         most = min(ROUND_BALLS, ROUND_VALUES // self.cover.draws.pipeline.smoothing.size)
         totals = np.cumsum([slot.draws for slot in slots[:most]])
         return slots[: max(1, int((totals <= min(ROUND_DRAWS, self._left)).sum()))]

@@ -42,7 +42,7 @@ class Path(ABC):
 
     @abstractmethod
     def position(self, edit: Edit) -> float:
-        """NaN if the threat does not allow this edit."""
+        """The edit's position on the path, or NaN if the threat does not allow it."""
 
     @abstractmethod
     def edit_at(self, position: float) -> Edit: ...

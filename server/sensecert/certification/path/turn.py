@@ -81,6 +81,6 @@ def _floor(positive: Floats) -> Ints:
 
 
 def _norm(values: Floats) -> Floats:
-    """Along the first axis."""
+    """The L2 norm along the first axis."""
     norms: Floats = np.sqrt(np.einsum("i...,i...->...", values, values))
     return norms

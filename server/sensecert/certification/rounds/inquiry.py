@@ -12,7 +12,7 @@ from sensecert_reasoning.timing import attempt, time_limit
 
 
 class Inquiry:
-    """Its methods reason within the caller's time limit."""
+    """One input's votes so far. Its methods reason within the caller's time limit."""
 
     def __init__(self, plan: Plan, draws: Draws) -> None:
         self.plan, self.draws = plan, draws
@@ -30,7 +30,7 @@ class Inquiry:
         return looks[following] - drawn
 
     def add(self, more: Votes) -> None:
-        """Reach a look, which settles it if it is the last, or proves the radius or rules it out."""
+        """Add the votes up to a look. The last look settles the input, as does a decided radius."""
         self.votes += more
         self.needed = None if self.votes.draws == self.plan.looks[-1] else self.votes.draws
         if self.needed and self._radius is not None:
@@ -45,7 +45,10 @@ class Inquiry:
         return self._outcome
 
     def certificate(self, share: float) -> Certificate:
-        """From the latest votes, in this `share` of the time left, or else from earlier ones, or none."""
+        """The certificate of the latest votes, made in this `share` of the time left.
+
+        If that is too short, it rests on earlier votes, or on none.
+        """
         outcome = None
         with attempt(share * (0.5 if self._outcome else 1)):
             outcome = self.outcome()

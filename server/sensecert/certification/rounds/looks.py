@@ -7,7 +7,8 @@ from sensecert.request import Request
 from sensecert.smoothing.gaussian import Gaussian
 
 MAX_FIRST_LOOK = 256
-# Of the number of draws, from one look to the next. At the radius sigma, the second then forgives one vote.
+# The draws grow by this factor from one look to the next. At the radius sigma, the second look can then
+# succeed with one dissenting vote.
 GROWTH = 1.7
 # The share of alpha kept for the last look. A deadline seldom cuts sampling short, so its early looks get
 # little. A requested radius is nearly always settled early, and mostly as soon as unanimous votes prove it.

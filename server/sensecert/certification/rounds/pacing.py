@@ -44,7 +44,7 @@ class Pacer:
         yield self._open + self._undecoded
 
     def _next_round(self) -> Round:
-        """As many as there is time for. Those that need the fewest draws go first."""
+        """As many inputs as there is time for. Those that need the fewest draws go first."""
         if (left := self._stop.remaining) is None:
             return {each: each.step(math.inf) for each in self._open}
         self._open.sort(key=lambda each: each.needed or 0)
@@ -62,7 +62,7 @@ class Pacer:
         return chosen
 
     def _draw(self, chosen: Round) -> list[Votes]:
-        """Empty if time runs out, since a partial count may be biased."""
+        """The round's votes. There are none if time runs out, since a partial count may be biased."""
         inputs, counts = [each.draws.x for each in chosen if each.draws.x is not None], list(chosen.values())
         stop = self._stop if self._stop.remaining is None else self._stop.within(self._time_to_draw())
         started, votes = time.perf_counter(), []
@@ -81,7 +81,7 @@ class Pacer:
         return votes
 
     def _time_to_draw(self) -> float:
-        """What the answers leave, which may take up to half of the whole time."""
+        """The time left for drawing, after keeping up to half of the whole time for the answers."""
         kept = self._plan.answering.seconds_for(len(self._open))
         kept += (self._to_answer or 0.0) * sum(each.votes.draws > 0 for each in self._open)
         return max((self._stop.remaining or 0.0) - min(kept, self._half), 0.0)

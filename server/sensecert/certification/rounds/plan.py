@@ -21,7 +21,7 @@ MEMORY = 0.7  # the weight that a rate's past keeps at each new measurement
 
 
 class Rate:
-    """The seconds that one of some things has lately taken. Threads that race only blur it."""
+    """A running mean of the seconds that one item takes. A race between threads only makes it less exact."""
 
     def __init__(self) -> None:
         self._count = self._seconds = 0.0
@@ -53,7 +53,7 @@ class Plan:
         self._kept = lru_cache(1 + KEPT_READINGS // len(pipeline.atoms))(self._from_bytes)
 
     def outcome(self, votes: Votes) -> "Outcome":
-        """Of the votes at a look, or of none. Most are unanimous, and those are worked out only once."""
+        """What the votes at a look show. Most votes are unanimous, and those are worked out only once."""
         if (votes.counts * (votes.draws - votes.counts)).any():
             return self._outcome(votes)
         return self._kept(votes.counts.astype(np.float64).tobytes(), votes.draws)
@@ -84,7 +84,10 @@ class Outcome:
         return min(each.draws_needed(radius) for each in (proof, *levels))
 
     def findings(self, *, out_of_time: bool) -> Findings:
-        """Those that a time limit has cut short are not kept, unless of no votes, which never get time."""
+        """What a certificate reports of these votes.
+
+        Findings that a time limit cut short are not kept. Those of no votes are, since they never get time.
+        """
         if (found := self._findings.get(out_of_time)) is None:
             plan, before = self._plan, overruns()
             found = plan.claim.findings(
@@ -96,5 +99,5 @@ class Outcome:
 
     @cached_property
     def readings(self) -> tuple[tuple[Reading, ...], tuple[Reading, ...]]:
-        """Of the atoms, and of the pools."""
+        """The readings of the atoms, and those of the pools."""
         return self.proof.evidence.readings(), self.proof.evidence.pool_readings()

@@ -14,7 +14,7 @@ from sensecert_reasoning.timing import attempt
 
 
 class WorldClaim:
-    """Making one compiles the request's query, and fails at once on a threat that does not fit."""
+    """The claim for one request. Making it compiles the query, and refuses a threat that does not fit."""
 
     def __init__(self, pipeline: Pipeline, request: Request) -> None:
         moving_atoms(pipeline, request.threat)

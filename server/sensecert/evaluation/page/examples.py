@@ -35,7 +35,7 @@ class Examples:
 
     @property
     def name(self) -> str:
-        """That of the file or folder. A `Dataset` knows it only if all its rows are in one file."""
+        """The file's or folder's name. A `Dataset` knows it only if all its rows are in one file."""
         if self.source:
             return self.source.resolve().name
         first, *others = {re.sub(r"\[\d+\]$", "", name) for name in self.data.names}

@@ -101,7 +101,7 @@ def _under_edits(summary: Summary, trials: Sequence[Trial]) -> Iterator[Result]:
 
 
 def _statement(trial: Trial) -> str:
-    """That of the first example that is certified and right. Those of format 1 have none."""
+    """The statement of the first example that is certified and right. Format 1 has no statements."""
     pairs = zip(trial.records, trial.own, strict=True)
     found = (r.certificate for r, verdict in pairs if verdict.holds and verdict.is_right(r.truth))
     return next((c.statement for c in found if c and c.statement), "")
