@@ -13,7 +13,7 @@ from sensecert.threat import EVERY_SENSOR
 
 SHOWN = 5
 LABEL_WIDTH = 16
-MANY_CHANGED = 0.25  # the share of labels that noise changes only if the models never met it
+MANY_CHANGED = 0.15  # a share of labels that noise seldom changes if the models were trained with it
 HARDEN = "If the models were trained without noise, `sensecert harden` mends that, with no labels."
 
 
