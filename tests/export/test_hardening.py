@@ -14,7 +14,7 @@ from sensecert_export.hardening import harden as hardening
 from sensecert_export.hardening import teacher
 from sensecert_export.hardening.holding_back import hold_back
 from sensecert_export.hardening.view import View
-from tests.pipelines import halfspace, replace_in, save_manifest, save_model
+from tests.pipelines import halfspace, replace_in, save_manifest, save_model, street
 
 SIDE = 16
 COLOURS = ["red", "green", "blue"]
@@ -185,3 +185,9 @@ def test_what_cannot_be_hardened_is_refused_and_leaves_nothing(tmp_path, edit, r
     assert result.exit_code == 1
     assert message in result.output
     assert not list(tmp_path.glob("out*"))
+
+
+def test_a_pipeline_that_gives_masks_is_refused(tmp_path, footage):
+    assert (
+        "street gives a mask" in harden(street(tmp_path / "street"), footage, "--out", tmp_path / "o").output
+    )

@@ -62,6 +62,7 @@ def train_denoiser(
 ) -> Denoiser:
     """`student` is a trunk and its head, which `teaching` has trained. It stays as it is."""
     trunk, head = student.requires_grad_(False)
+    assert isinstance(head, nn.Linear)
     decoder = Decoder(view, head.in_features)
     steps, terms = math.ceil(teaching.steps / 2), (CrossEntropy(),)
     training = Training(

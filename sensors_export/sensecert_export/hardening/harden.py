@@ -106,8 +106,8 @@ def harden(location: str | Path, inputs: Path, out: Path, settings: Hardening) -
                 raise
             varying = tolerated(teacher, data, answers, np.flatnonzero(taught).tolist())
 
-        device = best_device()
-        course = Course(views[taught].to(device), torch.tensor(answers[taught]).to(device), source.sensors)
+        device, rows = best_device(), torch.from_numpy(taught)
+        course = Course(views[rows].to(device), torch.tensor(answers)[rows].to(device), source.sensors)
         training = Training(view.sigma(sigma), settings.steps, draws=2, terms=TERMS, augmentation=varying)
         log.info("teaching a student on %d inputs, with sigma %g (%s)", taught.sum(), sigma, device)
         teach(student, course, training, Checkpoint(states / f"{RUNS[0]}.pt"))
@@ -125,10 +125,8 @@ def harden(location: str | Path, inputs: Path, out: Path, settings: Hardening) -
         labelled = _labelled(source, data, answers, held)
         if not settings.keep_model:
             publish(folder, folder := scratch / "finished", labelled, settings.int8)
-        reported = (answers[taught] > 0.5).any(axis=0)
-        outcome = Outcome(
-            about, dict(zip(source.atoms, reported, strict=True)), measure(folder, labelled, radius)
-        )
+        reported = dict(zip(source.atoms, answers[taught].max(axis=0) > 0.5, strict=True))
+        outcome = Outcome(about, reported, measure(folder, labelled, radius))
         with staged_folder(out) as staged:
             shutil.copytree(folder, staged, dirs_exist_ok=True)
             (staged / "README.md").write_text("\n\n".join(outcome.paragraphs()) + "\n", "utf-8")

@@ -25,8 +25,8 @@ def hold_back(views: Tensor, labels: Ints, groups: Ints | None, most: int) -> tu
     taught: Bools = assign_folds(labels, groups, min(ONE_IN, count)) > 0
     held = np.random.default_rng(0).permutation(np.flatnonzero(~taught))[:most]
     if views.ndim == 4:  # a few numbers may well be close to others without being copies
-        distances = torch.cdist(flat[held], flat)[:, taught]
-        held = held[(distances.amin(1) > COPY * distances.mean()).numpy()]
+        distances = torch.cdist(flat[held], flat).numpy()[:, taught]
+        held = held[distances.min(axis=1) > COPY * distances.mean()]
     if not len(held):
         raise DatasetError("every input that was held back is a near copy of another; add more varied ones")
     return taught, held
@@ -34,9 +34,8 @@ def hold_back(views: Tensor, labels: Ints, groups: Ints | None, most: int) -> tu
 
 def _stretches(flat: Tensor) -> Ints:
     """Numbers runs of consecutive rows. Each ends where the scene changes most, such as at a cut."""
-    changes = 1 - torch.cosine_similarity(
-        *(each - each.mean(1, keepdim=True) for each in (flat[1:], flat[:-1]))
-    )
+    centred = flat - flat.mean(1, keepdim=True)
+    changes = 1 - torch.cosine_similarity(centred[1:], centred[:-1])
     windows = np.array_split(np.arange(len(changes)), min(STRETCHES, len(changes)))
     ends = [window[changes[window].argmax()] for window in windows]
     return np.searchsorted(ends, np.arange(len(flat)))

@@ -51,7 +51,8 @@ def tolerated(teacher: Certifier, data: Dataset, answers: Tensor, rows: Sequence
     if not (data.spec.is_image and data.spec.range):
         return None
     view, tried = View(data.spec), np.random.default_rng(0).permutation(rows)[:TRIED].tolist()
-    settings = {}
+    log.debug("trying the original on varied inputs")
+    settings: dict[str, float] = {}
     for name, vary in VARIATIONS.items():
 
         def varied(row: int, vary: Augmentation = vary) -> Tensor:
