@@ -105,7 +105,7 @@ def test_a_kept_model_is_unchanged_behind_its_denoiser(brittle, footage, tmp_pat
     monkeypatch.setattr(teacher, "TRIED", 10)
     out = tmp_path / "kept"
     result = harden(
-        brittle, footage, "--out", out, "--keep-model", "--steps", 60, "--side", 3, "--workers", 1
+        brittle, footage, "--out", out, "--keep-model", "--steps", 120, "--side", 3, "--workers", 1
     )
     assert result.exit_code == 0, result.output
     assert "behind a denoiser" in result.stdout

@@ -1,6 +1,7 @@
 """From a pipeline and inputs without labels to a finished folder."""
 
 import logging
+import math
 import shutil
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -54,7 +55,7 @@ class Hardening:
     sigma: float | None = None
     network: str = "small"
     side: int = 32
-    steps: int = 1500
+    steps: int = 3000
     seed: int = 0
     examples: int = 500
     int8: bool | None = None
@@ -108,7 +109,9 @@ def harden(location: str | Path, inputs: Path, out: Path, settings: Hardening) -
 
         device, rows = best_device(), torch.from_numpy(taught)
         course = Course(views[rows].to(device), torch.tensor(answers)[rows].to(device), source.sensors)
-        training = Training(view.sigma(sigma), settings.steps, draws=2, terms=TERMS, augmentation=varying)
+        # Behind a denoiser the student only helps, so it leaves half of the time for that.
+        steps = math.ceil(settings.steps / 2) if settings.keep_model else settings.steps
+        training = Training(view.sigma(sigma), steps, draws=2, terms=TERMS, augmentation=varying)
         log.info("teaching a student on %d inputs, with sigma %g (%s)", taught.sum(), sigma, device)
         teach(student, course, training, Checkpoint(states / f"{RUNS[0]}.pt"))
         network: nn.Module = Viewing(view, student)

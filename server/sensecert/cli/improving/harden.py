@@ -25,7 +25,9 @@ from sensecert.cli.options import COUNT, PATH
 @click.option(
     "--side", type=COUNT, default=32, help="Average a larger image down to at least this many pixels a side."
 )
-@click.option("--steps", type=COUNT, default=1500, help="The number of training steps.")
+@click.option(
+    "--steps", type=COUNT, default=3000, help="The student's training steps; --keep-model takes half."
+)
 @click.option("--seed", type=SEED, default=0, help="The random seed.")
 @click.option("--examples", type=COUNT, default=500, help="The most held-back inputs to measure on.")
 @int8_option
