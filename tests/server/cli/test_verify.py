@@ -8,10 +8,10 @@ from PIL import Image
 
 from sensecert import Certifier
 from sensecert.certification.verify import faults_in
-from sensecert.storage import read_certificate
+from sensecert.storage import read_certificate, write_certificate
 from tests.pipelines import at, signs
 
-# Saved by the release that introduced format 1. Never regenerate or edit these: they are what users hold.
+# Saved by the release that introduced each format. Never regenerate or edit these: they are what users hold.
 STORED = Path(__file__).parents[2] / "fixtures" / "format1"
 PIPELINE, CERTIFICATES = STORED / "signs", STORED / "certificates.jsonl"
 
@@ -31,6 +31,27 @@ def test_a_stored_pipeline_and_its_certificates_open_whole_and_verify(run):
         again = certifier.certify(np.load(STORED / "stop.npy"))
     assert (again.digest, again.input_digest, again.label) == (first.digest, first.input_digest, "stop")
     assert again.radius == pytest.approx(first.radius, rel=0.05)
+
+
+@pytest.mark.parametrize(
+    ("name", "labels"),
+    [
+        ("parity", ["1111", "1111", "true", None]),
+        ("shades", ["d", "d", "c", "d", "d", "d"]),
+        ("car", ["fast"]),
+        ("street", [None]),
+    ],
+)
+def test_each_kind_of_pipeline_and_certificate_of_format_2_opens_whole_and_verifies(run, name, labels):
+    folder = STORED.with_name("format2") / name
+    (given,), path = folder.glob("input.*"), folder / "certificates.jsonl"
+    result = run("verify", folder, path, "--input", given)
+    assert (result.exit_code, result.stdout.count(": valid: ")) == (0, len(labels))
+    records = [json.loads(line) for line in path.read_text().splitlines()]
+    for record, label in zip(records, labels, strict=True):
+        certificate = read_certificate(record)
+        assert certificate.label == label
+        assert record.items() <= json.loads(write_certificate(certificate)).items()
 
 
 def change(record, path, how):
