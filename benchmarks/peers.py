@@ -10,6 +10,7 @@ from torch import nn
 
 from benchmarks.measuring import median_seconds, peak_megabytes
 from benchmarks.workloads import SIGMA, WORKLOADS, Workload
+from sensecert.sampling.devices.workers import allowed_cores
 
 PLAIN, CHANNELS_LAST, BFLOAT16 = "PyTorch loop", "channels-last", "channels-last, bfloat16"
 
@@ -81,4 +82,5 @@ def time_art(workload: Workload) -> dict:
 
 
 if __name__ == "__main__":
+    torch.set_num_threads(allowed_cores())  # as many as we use, whatever OMP_NUM_THREADS says
     print(json.dumps({"art": time_art, "pytorch": time_forms}[sys.argv[1]](WORKLOADS[sys.argv[2]])))
